@@ -1,0 +1,55 @@
+#include "platform/pages.hpp"
+
+#include <sys/mman.h>
+#include <sys/random.h>
+#include <sys/resource.h>
+
+#include "platform/syscall.hpp"
+
+namespace gleaner::platform {
+
+Range reserve(Bytes size, Bytes alignment, Address hint) {
+  const Bytes padded = size + alignment - kPageBytes;
+  const long result =
+      raw_syscall(SYS_mmap, hint.value(), padded, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (failed(result)) return {};
+  const Range whole = Range::sized(Address(static_cast<Word>(result)), padded);
+  const Range kept = Range::sized(whole.begin.up(alignment), size);
+  for (const Range spare : {Range{whole.begin, kept.begin}, Range{kept.end, whole.end}}) {
+    if (!spare.empty()) raw_syscall(SYS_munmap, spare.begin.value(), spare.size());
+  }
+  return kept;
+}
+
+bool commit(Range range) {
+  return raw_syscall(SYS_mprotect, range.begin.value(), range.size(), PROT_READ | PROT_WRITE) == 0;
+}
+
+bool commit_read_only(Range range) {
+  return raw_syscall(SYS_mprotect, range.begin.value(), range.size(), PROT_READ) == 0;
+}
+
+void release(Range range) {
+  // Locked pages refuse MADV_DONTNEED.
+  if (!range.empty() && raw_syscall(SYS_madvise, range.begin.value(), range.size(), MADV_DONTNEED) != 0) {
+    std::memset(range.begin.as(), 0, range.size());
+  }
+}
+
+void prefer_huge_pages(Range range, bool prefer) {
+  raw_syscall(SYS_madvise, range.begin.value(), range.size(), prefer ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+}
+
+Bytes address_space_limit() {
+  rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
+  raw_syscall(SYS_prlimit64, 0, RLIMIT_AS, nullptr, &limit);
+  return std::min<Bytes>(limit.rlim_cur, Bytes{1} << 47);
+}
+
+Word random_word() {
+  Word word = 0;
+  raw_syscall(SYS_getrandom, &word, sizeof word, GRND_NONBLOCK);
+  return word;
+}
+
+}  // namespace gleaner::platform

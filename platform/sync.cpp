@@ -1,0 +1,37 @@
+#include "platform/sync.hpp"
+
+#include <linux/futex.h>
+
+#include <ctime>
+
+#include "platform/syscall.hpp"
+
+namespace gleaner::platform {
+
+Instant now() {
+  timespec time{};
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return Instant(std::chrono::seconds(time.tv_sec) + Duration(time.tv_nsec));
+}
+
+void yield_processor() { raw_syscall(SYS_sched_yield); }
+
+void futex_wait(const Futex& futex, std::uint32_t expected, Duration timeout) {
+  if (timeout <= Duration::zero()) return;
+  const auto seconds = std::chrono::floor<std::chrono::seconds>(timeout);
+  const timespec limit{seconds.count(), (timeout - seconds).count()};
+  raw_syscall(SYS_futex, &futex, FUTEX_WAIT_PRIVATE, expected, timeout == kForever ? nullptr : &limit);
+}
+
+void futex_wake(const Futex& futex, int waiters) { raw_syscall(SYS_futex, &futex, FUTEX_WAKE_PRIVATE, waiters); }
+
+void Lock::wait_and_lock() {
+  constexpr int kSpins = 400;  // About the cost of sleeping and being woken.
+  for (int spin = 0; spin < kSpins; ++spin) {
+    if (state_.load(std::memory_order_relaxed) == kOpen && try_lock()) return;
+    spin_pause();
+  }
+  while (state_.exchange(kAwaited, std::memory_order_acquire) != kOpen) futex_wait(state_, kAwaited);
+}
+
+}  // namespace gleaner::platform

@@ -1,0 +1,64 @@
+// Lists the memory outside the heap that may hold pointers. Everything here needs the collector lock.
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "platform/function_ref.hpp"
+#include "platform/units.hpp"
+
+namespace gleaner::runtime {
+
+enum class RootKind : std::uint8_t {
+  registers,  // A buffer of words taken or derived from one thread's registers and call arguments.
+  stack,      // A thread's stack and static thread-locals.
+  mapping,    // Statics, libraries, fiber stacks, other allocators' memory, the program's own mappings.
+  kernel,     // A buffer of values that only the kernel holds.
+};
+
+struct Root {
+  Range range;
+  RootKind kind;
+  pid_t thread;           // For registers and stack.
+  std::string_view name;  // For a mapping: its path or label, if it has one.
+};
+
+enum class RootScope : std::uint8_t {
+  all,
+  /// Leaves out settled pages: those of large areas that were not written since settle_roots() passed them.
+  young,
+  /// Starts a concurrent cycle. Leaves out settled pages, which read_settled_roots() then supplies.
+  cycle_start,
+  /// Leaves out only pages that read_settled_roots() supplied and that were not written since the cycle started.
+  cycle_end,
+};
+
+struct RootSet {
+  /// Null, or why the roots cannot be known. Nothing may be reclaimed then.
+  const char* failure;
+  /// Readable until close_roots(), from any thread that has called allow_protected_reads().
+  std::span<const Root> roots;
+  /// The kernel writes memory and holds pointers unseen: no tracking, no moving, no reclaiming of malloc blocks.
+  bool uses_io_uring;
+  /// The program made pages of the heap unreadable. They are readable until close_roots(), but not between pauses.
+  bool has_guarded_heap;
+};
+
+/// The world is stopped. `reserved` is the heap with its tables, and no root; `heap` is the part of it that holds objects.
+RootSet open_roots(RootScope scope, Range reserved, Range heap);
+/// Before the world resumes, after a failure too.
+void close_roots();
+/// Lifts the calling thread's memory protection keys, and gives the value to restore.
+std::uint32_t allow_protected_reads();
+void restore_protected_reads(std::uint32_t saved);
+
+/// In a pause, after a collection, and never during a concurrent cycle: starts to track large root areas, and protects
+/// their written pages, except those for which `points_at_young` holds.
+void settle_roots(FunctionRef<bool(Range)> points_at_young);
+/// Between pauses, during a cycle: passes a copy of the next piece of the settled pages. False when none is left.
+bool read_settled_roots(FunctionRef<void(Range)> scan);
+
+}  // namespace gleaner::runtime

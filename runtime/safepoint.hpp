@@ -1,0 +1,80 @@
+// Stopping the program's threads.
+#pragma once
+
+#include <sys/types.h>
+#include <ucontext.h>
+
+#include <atomic>
+#include <cstdint>
+#include <span>
+
+#include "platform/function_ref.hpp"
+#include "platform/units.hpp"
+
+namespace gleaner::runtime {
+
+/// Written only by its own thread and that thread's signal handlers.
+struct Gate {
+  /// Open NoStops.
+  volatile std::uint32_t depth;
+  /// Nonzero while entering or leaving a NoStop needs more: a deferred stop or signal, or a safe region.
+  volatile std::uint32_t attention;
+};
+[[gnu::tls_model("initial-exec")]] extern constinit thread_local Gate gate;
+
+void attend_on_entry();
+void attend_on_exit();
+
+/// While one lives, neither a pause nor the program's signal handlers interrupt this thread. It nests. Its holder must
+/// not wait for a pause or for the collector lock. Leaves a safe region first.
+class [[nodiscard]] NoStop {
+ public:
+  NoStop() {
+    gate.depth = gate.depth + 1;
+    if (gate.attention != 0) [[unlikely]] {
+      attend_on_entry();
+    }
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+  }
+  ~NoStop() {
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    gate.depth = gate.depth - 1;
+    if (gate.attention != 0) [[unlikely]] {
+      attend_on_exit();
+    }
+  }
+  NoStop(const NoStop&) = delete;
+  NoStop& operator=(const NoStop&) = delete;
+};
+
+/// One program thread during a pause, the collecting thread included if it is one.
+struct StoppedThread {
+  pid_t id;
+  /// Stopped by the signal at an arbitrary instruction. `context` is then the signal frame's, with its xsave area.
+  /// Otherwise it stands at a call, and only the callee-saved registers in `context` count.
+  bool interrupted;
+  const ucontext_t* context;
+  /// The arguments of the blocking call that it is in.
+  std::span<const Word> arguments;
+  /// The stack that it was created with, TLS and thread descriptor included. Empty when unknown.
+  Range stack;
+  /// Nonzero in a safe region, and the same in two pauses only if the thread stayed in that region between them.
+  std::uint64_t idle_ticket;
+};
+
+/// Runs `body` as the collector: outside any safe region, with the program's signals blocked, errno preserved, and on a
+/// stack of our own, so that it leaves no stale words and cannot overflow a fiber. The caller's context is published
+/// as in a safe region, so other threads' pauses neither signal nor wait for it, and `body` may wait for them. The
+/// thread may take the runtime's locks in `body` only while it holds the collector lock. Nests.
+void run_as_collector(FunctionRef<void()> body);
+
+/// Stops every program thread. Call it in run_as_collector() or on a collector thread, holding the collector lock.
+/// Gives null, or why the world could not be stopped, in which case every thread is running again.
+const char* stop_world();
+std::span<const StoppedThread> stopped_threads();
+void resume_world();
+
+/// In the child of a fork that was made with the world stopped: forgets the other threads, and ends the pause.
+void resume_world_in_child();
+
+}  // namespace gleaner::runtime
