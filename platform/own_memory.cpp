@@ -75,5 +75,6 @@ void own_free(void* memory, Bytes size) {
 }
 
 Range own_range() { return reserved; }
+Lock& own_memory_lock() { return lock; }
 
 }  // namespace gleaner::platform

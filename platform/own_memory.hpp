@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "platform/message.hpp"
+#include "platform/sync.hpp"
 #include "platform/units.hpp"
 
 namespace gleaner::platform {
@@ -19,6 +20,8 @@ void* try_own_allocate(Bytes size);
 void* own_allocate(Bytes size);
 void own_free(void* memory, Bytes size);
 Range own_range();
+/// For fork. It is the innermost lock.
+Lock& own_memory_lock();
 
 template <class T, class... Args>
 T* own_new(Args&&... args) {

@@ -74,7 +74,9 @@ const char* stop_world();
 std::span<const StoppedThread> stopped_threads();
 void resume_world();
 
-/// In the child of a fork that was made with the world stopped: forgets the other threads, and ends the pause.
-void resume_world_in_child();
+/// Takes the locks of the thread registry and the service threads. The caller holds the collector lock, in a NoStop.
+void lock_threads_for_fork();
+/// In the child this also forgets every other thread.
+void unlock_threads_after_fork(bool in_child);
 
 }  // namespace gleaner::runtime
