@@ -1,0 +1,12 @@
+// Values that the program handed to the kernel and will get back, such as epoll data and signal values.
+#pragma once
+
+#include "platform/function_ref.hpp"
+#include "platform/units.hpp"
+
+namespace gleaner::runtime {
+
+/// Passes buffers that hold those values. The world is stopped, and the buffers stay as they are until it resumes.
+void for_each_kernel_root(FunctionRef<void(Range)> visit);
+
+}  // namespace gleaner::runtime
