@@ -35,6 +35,19 @@ void reserve_range() {
   top = committed = reserved.begin;
 }
 
+void* carve(Bytes size, Bytes alignment) {
+  if (reserved.empty()) reserve_range();
+  const Range fresh = Range::sized(top.up(alignment), size);
+  if (fresh.end > reserved.end) return nullptr;
+  if (fresh.end > committed) {
+    const Address end = std::min(fresh.end.up(kCommitStep), reserved.end);
+    if (!commit({committed, end})) return nullptr;
+    committed = end;
+  }
+  top = fresh.end;
+  return fresh.begin.as();
+}
+
 }  // namespace
 
 void* try_own_allocate(Bytes size) {
@@ -44,16 +57,12 @@ void* try_own_allocate(Bytes size) {
     free_list(piece) = std::exchange(reused->next, nullptr);
     return reused;
   }
-  if (reserved.empty()) reserve_range();
-  const Range fresh = Range::sized(top.up(std::min(piece, kPageBytes)), piece);
-  if (fresh.end > reserved.end) return nullptr;
-  if (fresh.end > committed) {
-    const Address end = std::min(fresh.end.up(kCommitStep), reserved.end);
-    if (!commit({committed, end})) return nullptr;
-    committed = end;
-  }
-  top = fresh.end;
-  return fresh.begin.as();
+  return carve(piece, std::min(piece, kPageBytes));
+}
+
+void* try_own_allocate_forever(Bytes size, Bytes alignment) {
+  const Locked guard(lock);
+  return carve(size, alignment);
 }
 
 void* own_allocate(Bytes size) {

@@ -18,6 +18,8 @@ namespace gleaner::platform {
 void* try_own_allocate(Bytes size);
 /// The same, for what the runtime cannot go on without.
 void* own_allocate(Bytes size);
+/// Exactly `size` zeroed bytes that are never freed, or null.
+void* try_own_allocate_forever(Bytes size, Bytes alignment);
 void own_free(void* memory, Bytes size);
 Range own_range();
 /// For fork. It is the innermost lock.

@@ -1,0 +1,23 @@
+# libgleaner.so, the one runtime for linking and for preloading.
+
+file(GLOB_RECURSE gleaner_platform_sources CONFIGURE_DEPENDS platform/*.cpp)
+file(GLOB_RECURSE gleaner_sources CONFIGURE_DEPENDS runtime/*.cpp collectors/*.cpp)
+
+# An archive, so that unit tests and the command can link just the parts that they use.
+add_library(gleaner_platform STATIC ${gleaner_platform_sources} ${GLEANER_JEMALLOC_OBJECT})
+target_link_libraries(gleaner_platform PUBLIC gleaner_headers)
+target_compile_options(gleaner_platform PRIVATE $<TARGET_PROPERTY:gleaner_freestanding,INTERFACE_COMPILE_OPTIONS>)
+if(TARGET gleaner_libunwind)
+  target_link_libraries(gleaner_platform PUBLIC gleaner_libunwind)
+endif()
+
+add_library(gleaner SHARED ${gleaner_sources})
+add_library(gleaner::gleaner ALIAS gleaner)
+target_link_libraries(gleaner PRIVATE gleaner_freestanding gleaner_platform)
+target_include_directories(gleaner PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+target_compile_features(gleaner INTERFACE cxx_std_20)
+# A program that only calls malloc names none of our own symbols, and --as-needed could drop the library.
+target_link_options(gleaner INTERFACE "LINKER:--push-state,--no-as-needed,$<TARGET_LINKER_FILE:gleaner>,--pop-state")
+# The C driver links, and nothing adds libstdc++ behind it.
+set(CMAKE_CXX_IMPLICIT_LINK_LIBRARIES "")
+set_target_properties(gleaner PROPERTIES LINKER_LANGUAGE C LIBRARY_OUTPUT_DIRECTORY ${GLEANER_LIB_DIR})

@@ -1,0 +1,34 @@
+# Compiler settings for everything in this project. None of them reaches a project that includes this one.
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+
+add_compile_options(-Wall -Wextra $<$<BOOL:${GLEANER_WERROR}>:-Werror>)
+# An including project often has no build type, and an unoptimised collector is of no use to it.
+if(NOT CMAKE_BUILD_TYPE MATCHES "^(Debug|Release|RelWithDebInfo)$")
+  add_compile_options($<$<NOT:$<CONFIG:Debug>>:-O3>)
+  add_compile_definitions($<$<NOT:$<CONFIG:Debug>>:NDEBUG>)
+endif()
+
+# The build tree has the shape of an installed prefix, so the command finds its files in the same way in both.
+set(GLEANER_BIN_DIR ${PROJECT_BINARY_DIR}/bin)
+set(GLEANER_LIB_DIR ${PROJECT_BINARY_DIR}/lib)
+
+# For code that includes the runtime's private headers.
+add_library(gleaner_headers INTERFACE)
+target_include_directories(gleaner_headers INTERFACE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+target_compile_definitions(gleaner_headers INTERFACE GLEANER_VERSION="${PROJECT_VERSION}")
+
+# For code that is loaded into other people's programs. The runtime reads all of a process's memory and replaces
+# malloc, so an including project's sanitizers and link-time optimisation stay out of it.
+add_library(gleaner_freestanding INTERFACE)
+target_link_libraries(gleaner_freestanding INTERFACE gleaner_headers)
+target_compile_options(
+  gleaner_freestanding
+  INTERFACE -fPIC -fvisibility=hidden -fno-plt -ftls-model=initial-exec -fasynchronous-unwind-tables
+            -ffunction-sections -fdata-sections -fno-sanitize=all -fno-lto -U_FORTIFY_SOURCE
+            "$<$<COMPILE_LANGUAGE:CXX>:-fvisibility-inlines-hidden;-fno-exceptions;-fno-rtti;-fno-threadsafe-statics>")
+# No -Bsymbolic: where another allocator wins the process's malloc, our own references must follow it too.
+target_link_options(gleaner_freestanding INTERFACE -fno-sanitize=all
+                    LINKER:-z,now,-z,relro,-z,nodelete,-z,noexecstack,--as-needed,--gc-sections,-O1,--hash-style=gnu)

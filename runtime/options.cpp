@@ -1,0 +1,7 @@
+#include "runtime/options.hpp"
+
+namespace gleaner::runtime {
+
+constinit Options options;
+
+}  // namespace gleaner::runtime
