@@ -10,7 +10,7 @@ namespace gleaner::platform {
 /// Gives the kernel's result: a negated errno on failure.
 template <class... Args>
 inline long raw_syscall(long number, Args... args) {
-  constexpr auto to_long = [](auto value) {
+  [[maybe_unused]] constexpr auto to_long = [](auto value) {
     if constexpr (std::is_null_pointer_v<decltype(value)>) {
       return 0L;
     } else if constexpr (std::is_pointer_v<decltype(value)>) {
