@@ -9,7 +9,17 @@ namespace gleaner::platform {
 unsigned usable_processors();
 /// The lesser of physical memory and the cgroup's limit (v1 or v2, ancestors included).
 Bytes usable_memory();
+Bytes physical_memory();
+/// Zero if it cannot be read.
 Bytes resident_bytes();
 bool has_avx2();
+
+/// Zero stands for no limit.
+struct CgroupLimits {
+  Bytes memory = 0;
+  unsigned processors = 0;
+};
+/// The tightest limits on the way from the process's cgroup to the root. `root` precedes every path.
+CgroupLimits cgroup_limits(const char* root = "");
 
 }  // namespace gleaner::platform

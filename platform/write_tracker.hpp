@@ -9,6 +9,8 @@ namespace gleaner::platform::write_tracker {
 
 /// Opens the descriptors, anew if they were lost. Gives null, or why the process cannot track writes.
 const char* open();
+/// Whether the descriptor that holds the registrations is still there. Any thread may ask, and may call unwatch().
+bool is_open();
 /// Registers pages, none of them protected yet. Registering twice is harmless.
 [[nodiscard]] bool watch(Range range);
 void unwatch(Range range);
@@ -17,5 +19,8 @@ void unwatch(Range range);
 [[nodiscard]] bool written(Range range, bool protect, FunctionRef<void(Range)> report);
 /// Lifts protection in bulk, which spares the program one fault per page.
 void unprotect(Range range);
+
+/// The pages that an ioctl asks to register with a userfaultfd, which fails while we watch them. Otherwise empty.
+Range range_claimed_by_ioctl(unsigned long request, const void* argument);
 
 }  // namespace gleaner::platform::write_tracker

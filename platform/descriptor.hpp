@@ -1,0 +1,43 @@
+// File descriptors that the runtime holds in a process that knows nothing of them.
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+namespace gleaner::platform {
+
+/// Changes in a forked child, however it was forked, and is never zero.
+std::uint64_t process_generation();
+
+/// A descriptor that stays open at a high number. The program may close it, put another file in its place, or fork, so
+/// get() checks it each time, and nothing is done to a number that is no longer ours.
+class KeptDescriptor {
+ public:
+  /// Negative unless it is open, ours, and opened by this process. Changes nothing.
+  [[nodiscard]] int get() const;
+  /// Takes the result of a system call that opens. Gives the new number, or that result if it is an error.
+  int adopt(long opened);
+  /// get(), or else opens `path` for reading. A negated errno on failure.
+  int get_or_open(const char* path);
+  void close();
+
+ private:
+  [[nodiscard]] bool is_same_file() const;
+
+  int number_ = -1;
+  dev_t device_ = 0;
+  ino_t inode_ = 0;
+  std::uint64_t generation_ = 0;
+};
+
+/// A negated errno on failure.
+long open_for_reading(const char* path);
+/// As much of a file as fits in `buffer`. Empty on failure.
+std::string_view read_file(const char* path, std::span<char> buffer);
+/// Says why a file under /proc did not open.
+const char* explain_proc_error(long error);
+
+}  // namespace gleaner::platform

@@ -1,0 +1,30 @@
+// Reads a function's unwind data (.eh_frame) for what a walk in a pause needs: where its caller's frame is.
+//
+// libunwind's walker cannot serve there. It is only shipped as a shared library that displaces libgcc's _Unwind_*,
+// opens a pipe, and takes locks that a stopped thread may hold. This takes no lock, checks every read against the
+// memory map, and gives up on all that compilers do not emit for ordinary functions.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "platform/mappings.hpp"
+#include "platform/units.hpp"
+
+namespace gleaner::platform {
+
+struct FrameRule {
+  Range function;
+  /// The caller's stack pointer is this far above rbp or rsp, and the return address lies just below it.
+  Bytes frame_size = 0;
+  bool from_frame_pointer = false;
+  /// The function says that it has no caller.
+  bool outermost = false;
+  /// How far below the caller's stack pointer its rbp is saved. Zero if rbp is unchanged.
+  Bytes frame_pointer_depth = 0;
+};
+
+/// The rule in force at `code`, which may be any address at all.
+std::optional<FrameRule> find_frame_rule(Address code, const Mappings& mappings);
+
+}  // namespace gleaner::platform

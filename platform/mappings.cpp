@@ -1,0 +1,121 @@
+#include "platform/mappings.hpp"
+
+#include <initializer_list>
+
+#include "platform/syscall.hpp"
+#include "platform/text.hpp"
+
+namespace gleaner::platform {
+namespace {
+
+bool has_any_prefix(std::string_view text, std::initializer_list<std::string_view> prefixes) {
+  return std::any_of(prefixes.begin(), prefixes.end(), [&](auto prefix) { return has_prefix(text, prefix); });
+}
+
+/// "begin-end rwxp offset device inode    name"
+Mapping parse_mapping(std::string_view line) {
+  Mapping mapping{};
+  mapping.range.begin = Address(leading_number<16>(take_until(line, '-')));
+  mapping.range.end = Address(leading_number<16>(take_until(line, ' ')));
+  for (const char flag : take_until(line, ' ')) {
+    mapping.protection |=
+        (flag == 'r' ? PROT_READ : 0) | (flag == 'w' ? PROT_WRITE : 0) | (flag == 'x' ? PROT_EXEC : 0);
+    mapping.shared |= flag == 's';
+  }
+  take_until(line, ' ');
+  take_until(line, ' ');
+  mapping.inode = leading_number(take_until(line, ' '));
+  mapping.name = skip_blanks(line);
+  mapping.may_hold_private_pages = mapping.may_hold_swapped_pages = true;
+  return mapping;
+}
+
+/// "Key:    12 kB". Swap comes after Anonymous, and huge pages of hugetlbfs, counted apart, come between them.
+void parse_detail(std::string_view line, Mapping& mapping) {
+  const std::string_view key = take_until(line, ':');
+  const auto any = [&] { return leading_number(skip_blanks(line)) != 0; };
+  if (key == "Anonymous") mapping.may_hold_private_pages = any();
+  if (key == "Swap") mapping.may_hold_swapped_pages = any();
+  if (key == "Swap" || key == "Private_Hugetlb" || key == "Shared_Hugetlb") mapping.may_hold_private_pages |= any();
+}
+
+}  // namespace
+
+bool Mapping::is_device() const {
+  if (name.empty()) return false;
+  if (has_prefix(name, "/dev/")) return !has_any_prefix(name, {"/dev/zero", "/dev/shm/", "/dev/hugepages"});
+  return has_any_prefix(name, {"[v", "[uprobes", "anon_inode:", "socket:", "/sys/", "/proc/", "/dmabuf", "/[aio]"});
+}
+
+bool Mapping::is_shared_anonymous() const { return shared && has_any_prefix(name, {"/dev/zero", "[anon_shmem:"}); }
+
+bool Mapping::is_io_uring() const { return name == "anon_inode:[io_uring]"; }
+
+// Text is faster than PROCMAP_QUERY, which takes a system call for each mapping.
+const char* Mappings::read(bool detailed) {
+  KeptDescriptor& kept = detailed ? detailed_file_ : brief_file_;
+  list_.clear();
+  long error = 0;
+  // The file belongs to the thread that opened it, and stops working when that thread exits. /proc/self has the same
+  // fault, for good, once the main thread has.
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    const int file = kept.get_or_open(detailed ? "/proc/thread-self/smaps" : "/proc/thread-self/maps");
+    if (file < 0) return explain_proc_error(file);
+    error = read_text(file);
+    if (error == 0 && text_size_ != 0) {
+      parse();
+      return nullptr;
+    }
+    kept.close();
+  }
+  return explain_proc_error(error);
+}
+
+long Mappings::read_text(int file) {
+  for (text_size_ = 0;;) {
+    if (text_.size() < text_size_ + 2 * kPageBytes) text_.resize(text_size_ + 4 * kPageBytes);
+    const long count = raw_syscall(SYS_pread64, file, &text_[text_size_], text_.size() - text_size_, text_size_);
+    if (count <= 0) return count;
+    text_size_ += static_cast<Bytes>(count);
+  }
+}
+
+void Mappings::parse() {
+  for (std::string_view text(text_.begin(), text_size_); !text.empty();) {
+    const std::string_view line = take_until(text, '\n');
+    if (line.empty()) continue;
+    if (line[0] >= 'A' && line[0] <= 'Z') {
+      if (!list_.empty()) parse_detail(line, list_.back());
+      continue;
+    }
+    // Our own memory may grow between two reads, and the kernel then repeats part of it.
+    const Mapping mapping = parse_mapping(line);
+    while (!list_.empty() && list_.back().range.begin >= mapping.range.begin) list_.pop_back();
+    if (!list_.empty()) list_.back().range.end = std::min(list_.back().range.end, mapping.range.begin);
+    list_.push_back(mapping);
+  }
+}
+
+std::span<const Mapping> Mappings::overlapping(Range range) const {
+  const Mapping* first =
+      std::partition_point(list_.begin(), list_.end(), [&](const Mapping& m) { return m.range.end <= range.begin; });
+  const Mapping* last = first;
+  while (last != list_.end() && last->range.begin < range.end) ++last;
+  return {first, last};
+}
+
+const Mapping* Mappings::find(Address address) const {
+  const std::span<const Mapping> found = overlapping(Range::sized(address, 1));
+  return found.empty() ? nullptr : found.data();
+}
+
+Range Mappings::readable_from(Address address) const {
+  const Mapping* mapping = find(address);
+  return mapping != nullptr && mapping->readable() ? Range{address, mapping->range.end} : Range{};
+}
+
+bool set_protection(Range range, int protection) {
+  return raw_syscall(SYS_mprotect, range.begin.value(), range.size(), protection) == 0;
+}
+
+}  // namespace gleaner::platform

@@ -1,0 +1,95 @@
+#include "platform/process_layout.hpp"
+
+#include <dlfcn.h>
+#include <gnu/libc-version.h>
+#include <link.h>
+#include <sys/auxv.h>
+
+#include <span>
+
+#include "platform/descriptor.hpp"
+#include "platform/syscall.hpp"
+
+// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming): the toolchain's names.
+extern "C" {
+[[gnu::visibility("default")]] extern void* __libc_stack_end;
+[[gnu::visibility("hidden")]] extern const Elf64_Ehdr __ehdr_start;
+[[gnu::weak, gnu::visibility("default")]] void __asan_get_shadow_mapping(std::size_t* scale, std::size_t* offset);
+}
+// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
+
+namespace gleaner::platform {
+namespace {
+
+// glibc's `struct pthread`. The first offsets are ABI. That of the id is checked against the calling thread.
+constexpr Bytes kDescriptorAlignment = 64;
+constexpr Bytes kSelfAt = 0x10, kCanaryAt = 0x28, kThreadIdAt = 0x2d0;
+constexpr pid_t kJoined = -1;
+
+constinit std::uint64_t first_generation = 0;
+[[gnu::constructor]] void note_first_generation() { first_generation = process_generation(); }
+
+Address own_descriptor() { return Address::of(__builtin_thread_pointer()); }
+pid_t thread_id(Address descriptor) { return static_cast<pid_t>((descriptor + kThreadIdAt).load()); }
+
+bool has_exited(Address descriptor) {
+  // fork also zeroes the ids of the threads that it leaves behind, whose locals the child may still use.
+  const pid_t id = thread_id(descriptor);
+  if (id != kJoined && (id != 0 || process_generation() != first_generation)) return false;
+  return thread_id(own_descriptor()) == raw_syscall(SYS_gettid);
+}
+
+}  // namespace
+
+Range libc_range() {
+  dl_find_object libc{};
+  // The string is libc's own, whereas a function's address may be the executable's or an interposer's.
+  if (_dl_find_object(const_cast<char*>(gnu_get_libc_version()), &libc) != 0) return {};
+  return {Address::of(libc.dlfo_map_start), Address::of(libc.dlfo_map_end)};
+}
+
+Address program_entry() { return Address(getauxval(AT_ENTRY)); }
+
+Address initial_stack() { return Address::of(__libc_stack_end); }
+
+void for_each_own_segment(FunctionRef<void(Range)> visit) {
+  const Address base = Address::of(&__ehdr_start);
+  const Address headers = base + __ehdr_start.e_phoff;
+  if (headers.value() == getauxval(AT_PHDR)) return;
+  for (const Elf64_Phdr& segment : std::span(headers.as<const Elf64_Phdr>(), __ehdr_start.e_phnum)) {
+    if (segment.p_type != PT_LOAD) continue;
+    const Address begin = base + segment.p_vaddr;
+    visit({begin.down(kPageBytes), (begin + segment.p_memsz).up(kPageBytes)});
+  }
+}
+
+Range sanitizer_shadow() {
+  if (__asan_get_shadow_mapping == nullptr) return {};
+  std::size_t scale = 0;
+  std::size_t offset = 0;
+  __asan_get_shadow_mapping(&scale, &offset);
+  return Range::sized(Address(offset), (Bytes{1} << 47) >> scale);
+}
+
+ThreadStack thread_stack_ending_at(Address end) {
+  for (Address descriptor = end - kPageBytes; descriptor + kThreadIdAt + sizeof(Word) <= end;
+       descriptor += kDescriptorAlignment) {
+    if (descriptor.load() != descriptor.value() || (descriptor + kSelfAt).load() != descriptor.value() ||
+        (descriptor + kCanaryAt).load() != (own_descriptor() + kCanaryAt).load()) {
+      continue;
+    }
+    // Three fields in a row give the block, its size and the guard's size, which is zero for a supplied stack.
+    for (Address field = descriptor + kThreadIdAt; field + 3 * sizeof(Word) <= end; field += sizeof(Word)) {
+      const Address block(field.load());
+      const Bytes size = (field + sizeof(Word)).load();
+      const Bytes guard = (field + 2 * sizeof(Word)).load();
+      if (block && block < descriptor && block + size == end && (block.value() | guard) % kPageBytes == 0 &&
+          guard != 0 && guard < descriptor - block) {
+        return {Range::sized(block, guard), {block + guard, descriptor}, has_exited(descriptor)};
+      }
+    }
+  }
+  return {};
+}
+
+}  // namespace gleaner::platform

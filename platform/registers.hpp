@@ -1,0 +1,39 @@
+// What a stopped thread's registers may point to, and the register that guards protection keys.
+#pragma once
+
+#include <ucontext.h>
+
+#include <array>
+#include <cstdint>
+
+#include "platform/own_memory.hpp"
+#include "platform/units.hpp"
+
+namespace gleaner::platform {
+
+/// Where a thread stands.
+struct Position {
+  Address code;
+  Address stack;
+  Address frame;  // rbp, whatever it is used for.
+  /// At any instruction, and not at a call.
+  bool interrupted;
+
+  static Position of(const ucontext_t& context, bool interrupted);
+  /// Nothing below this belongs to the innermost frame.
+  [[nodiscard]] Address lowest_live() const;
+  bool operator==(const Position&) const = default;
+};
+
+/// For a thread that stands at a call.
+void append_saved_registers(const ucontext_t& context, OwnVector<Word>& words);
+/// For an interrupted thread: every register, and the addresses in `heap` that optimised code could work out from them.
+void append_derived_registers(const ucontext_t& context, Range heap, OwnVector<Word>& words);
+/// The x87, vector and extended registers in a signal frame.
+std::array<Range, 2> vector_registers(const ucontext_t& context);
+
+/// Lets the calling thread use every protection key, and gives the value for restore_protection_keys().
+std::uint32_t lift_protection_keys();
+void restore_protection_keys(std::uint32_t saved);
+
+}  // namespace gleaner::platform

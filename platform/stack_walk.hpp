@@ -1,0 +1,17 @@
+// Proves that a stack pointer is the live end of its stack.
+//
+// It need not be: a fiber's stack or an alternate signal stack may be a local array, with live frames below it. The
+// proof is a chain of calls, each frame above the last, from the thread's position to the code that started it.
+// Failing to find one is always safe, and only costs scanning the dead stack.
+#pragma once
+
+#include "platform/mappings.hpp"
+#include "platform/registers.hpp"
+#include "platform/units.hpp"
+
+namespace gleaner::platform {
+
+/// The world is stopped. `stack` is the one that the thread was created with, and `position` may be any garbage.
+bool is_live_end(Position position, Range stack, const Mappings& mappings);
+
+}  // namespace gleaner::platform
