@@ -47,7 +47,8 @@ struct RootSet {
   bool has_guarded_heap;
 };
 
-/// The world is stopped. `reserved` is the heap with its tables, and no root; `heap` is the part of it that holds objects.
+/// The world is stopped. `reserved` is the heap with its tables, and no root; `heap` is the part of it that holds
+/// objects.
 RootSet open_roots(RootScope scope, Range reserved, Range heap);
 /// Before the world resumes, after a failure too.
 void close_roots();
@@ -55,8 +56,8 @@ void close_roots();
 std::uint32_t allow_protected_reads();
 void restore_protected_reads(std::uint32_t saved);
 
-/// In a pause, after a collection, and never during a concurrent cycle: starts to track large root areas, and protects
-/// their written pages, except those for which `points_at_young` holds.
+/// In a pause that called open_roots(), after a collection, and never during a concurrent cycle: starts to track large
+/// root areas, and protects their written pages, except those for which `points_at_young` holds.
 void settle_roots(FunctionRef<bool(Range)> points_at_young);
 /// Between pauses, during a cycle: passes a copy of the next piece of the settled pages. False when none is left.
 bool read_settled_roots(FunctionRef<void(Range)> scan);

@@ -1,0 +1,265 @@
+// All memory is a root unless we know better. This takes the memory map, sets aside what is known not to be one, and
+// asks the kernel which pages of the rest hold anything that the process wrote.
+#include "runtime/roots.hpp"
+
+#include "platform/mappings.hpp"
+#include "platform/pagemap.hpp"
+#include "platform/process_layout.hpp"
+#include "platform/registers.hpp"
+#include "platform/write_tracker.hpp"
+#include "runtime/kernel_roots.hpp"
+#include "runtime/range_set.hpp"
+#include "runtime/settled_roots.hpp"
+#include "runtime/thread_roots.hpp"
+
+namespace gleaner::runtime {
+namespace {
+
+namespace pagemap = platform::pagemap;
+using platform::Mapping;
+using platform::OwnVector;
+
+/// Walking this many pages costs about as much as another system call.
+constexpr Bytes kWorthSkipping = 256_KiB;
+/// Without PAGEMAP_SCAN, a mapping this large takes longer to read page by page than a detailed listing does.
+constexpr Bytes kVastMapping = 8_GiB;
+constexpr Bytes kSmallestThreadStack = 16_KiB;
+
+/// The ways to find private pages, best first.
+enum class Method : std::uint8_t { scan, entries, residency };
+
+struct Unlocked {
+  Range range;
+  int protection;
+};
+
+// All under the collector lock.
+constinit platform::Mappings mappings;
+constinit OwnVector<Root> roots;
+constinit OwnVector<Unlocked> unlocked;
+constinit RangeSet foreign;          // The runtime's memory and a sanitizer's shadow.
+constinit RangeSet left_out;         // That, and whatever else the search for private pages must pass over.
+constinit RangeSet found, unproven;  // Private pages, and those of them that may fault when read.
+constinit bool is_open = false;
+constinit bool saw_io_uring = false;
+constinit Range last_reserved, last_heap;
+
+bool unlock(Range range, const Mapping& mapping) {
+  if (mapping.readable()) return true;
+  if (!platform::set_protection(range, mapping.protection | PROT_READ)) return false;
+  unlocked.push_back({range, mapping.protection});
+  return true;
+}
+
+const char* unlock_heap(Range heap) {
+  Bytes mapped = 0;
+  for (const Mapping& mapping : mappings.overlapping(heap)) {
+    const Range part = mapping.range.within(heap);
+    if (!unlock(part, mapping)) return "the program made part of the heap unreadable, and that cannot be undone";
+    mapped += part.size();
+  }
+  return mapped == heap.size() ? nullptr : "the program unmapped part of the heap";
+}
+
+constexpr auto note_private = [](Range run, bool present) {
+  found.add(run);
+  if (!present) unproven.add(run);
+};
+
+/// One call for each stretch between large omissions.
+bool scan_for_private_pages() {
+  bool ok = true;
+  Range span;
+  Bytes skipped = 0;
+  for (const Mapping& mapping : mappings.all()) {
+    Address reached = mapping.range.begin;
+    left_out.for_each_outside(mapping.range, [&](Range part) {
+      if (span.empty() || skipped + (part.begin - reached) >= kWorthSkipping) {
+        ok = ok && pagemap::scan_private(span, note_private);
+        span.begin = part.begin.down(kPageBytes);
+      }
+      span.end = part.end.up(kPageBytes);
+      reached = part.end;
+      skipped = 0;
+    });
+    skipped += mapping.range.end - reached;
+  }
+  return ok && pagemap::scan_private(span, note_private);
+}
+
+/// Without pagemap, swapped pages look absent, and a file's pages look resident even past its end.
+bool guess_private_pages(Range range, const Mapping& mapping) {
+  if (mapping.may_hold_swapped_pages) {
+    note_private(range, false);
+    return true;
+  }
+  return pagemap::resident(range, [](Range run) { note_private(run, false); });
+}
+
+bool find_private_pages(Method method) {
+  found.clear();
+  unproven.clear();
+  if (method == Method::scan) return scan_for_private_pages();
+  bool ok = true;
+  for (const Mapping& mapping : mappings.all()) {
+    if (!mapping.may_hold_private_pages) continue;
+    left_out.for_each_outside(mapping.range, [&](Range part) {
+      const Range pages{part.begin.down(kPageBytes), part.end.up(kPageBytes)};
+      ok = ok && (method == Method::entries ? pagemap::read_private(pages, note_private)
+                                            : guess_private_pages(pages, mapping));
+    });
+  }
+  return ok;
+}
+
+bool has_vast_mapping() {
+  bool vast = false;
+  for (const Mapping& mapping : mappings.all()) {
+    left_out.for_each_outside(mapping.range, [&](Range part) { vast |= part.size() >= kVastMapping; });
+  }
+  return vast;
+}
+
+const char* find_private_pages() {
+  if (pagemap::open() == nullptr) {
+    if (find_private_pages(Method::scan)) return nullptr;
+    if (has_vast_mapping()) {
+      if (const char* failure = mappings.read(true)) return failure;
+    }
+    if (find_private_pages(Method::entries)) return nullptr;
+  }
+  // A process that changed its user, or is otherwise not dumpable, may not open its pagemap.
+  if (const char* failure = mappings.read(true)) return failure;
+  return find_private_pages(Method::residency) ? nullptr : "the kernel does not say which pages are in use";
+}
+
+void add_root(Range range, const Mapping& mapping) {
+  if (range.empty()) return;
+  const pid_t owner = stack_owner(range);
+  roots.push_back({range, owner != 0 ? RootKind::stack : RootKind::mapping, owner, mapping.name});
+}
+
+void add_readable_pages(Range range, const Mapping& mapping) {
+  if (pagemap::bring_in({range.begin.down(kPageBytes), range.end.up(kPageBytes)})) return add_root(range, mapping);
+  for (Address page = range.begin.down(kPageBytes); page < range.end; page += kPageBytes) {
+    if (pagemap::can_read(page)) continue;
+    add_root({range.begin, page}, mapping);
+    range.begin = page + kPageBytes;
+  }
+  add_root(range, mapping);
+}
+
+/// glibc keeps the stacks of exited threads for reuse. Drops their frames from the roots just added for `mapping`.
+void drop_exited_frames(const Mapping& mapping, std::size_t first_root) {
+  const Range last_page{mapping.range.end - kPageBytes, mapping.range.end};
+  if (mapping.inode != 0 || mapping.range.size() < kSmallestThreadStack || roots.size() == first_root) return;
+  if (roots.back().kind != RootKind::mapping || roots.back().range.within(last_page) != last_page) return;
+  const platform::ThreadStack stack = platform::thread_stack_ending_at(mapping.range.end);
+  const Range dead = stack.frames_and_locals;
+  if (!stack.exited || dead.begin < mapping.range.begin) return;
+  while (roots.size() > first_root && roots.back().range.end > dead.begin) {
+    const Range below{roots.pop_back().range.begin, dead.begin};
+    add_root(below, mapping);
+  }
+  add_root({dead.end, mapping.range.end}, mapping);
+}
+
+bool unlock_whole(const Mapping& mapping) {
+  // Unlocking only the pages in use would split it, and there is a limit on the number of mappings.
+  bool ok = true;
+  foreign.for_each_outside(mapping.range, [&](Range part) { ok = ok && unlock(part, mapping); });
+  return ok;
+}
+
+bool list_private(const Mapping& mapping) {
+  const std::size_t first_root = roots.size();
+  bool tried = false;
+  bool readable = true;
+  found.for_each_inside(mapping.range, [&](Range run) {
+    left_out.for_each_outside(run, [&](Range part) {
+      if (!std::exchange(tried, true)) readable = unlock_whole(mapping);
+      unproven.for_each_inside(part, [&](Range doubtful) {
+        add_root({part.begin, doubtful.begin}, mapping);
+        add_readable_pages(doubtful, mapping);
+        part.begin = doubtful.end;
+      });
+      add_root(part, mapping);
+    });
+  });
+  if (readable) drop_exited_frames(mapping, first_root);
+  return readable;
+}
+
+/// Shared pages need not be in our page tables, after a fork for one, so this goes by the page cache.
+bool list_shared(const Mapping& mapping) {
+  if (mapping.is_device() || ((mapping.protection & PROT_WRITE) == 0 && !mapping.is_shared_anonymous())) return true;
+  // The cache may hold pages past the end of the file.
+  const auto add_run = [&](Range run) {
+    foreign.for_each_outside(run, [&](Range part) { add_readable_pages(part, mapping); });
+  };
+  return unlock_whole(mapping) && pagemap::resident(mapping.range, add_run);
+}
+
+const char* list_outside_heap(RootScope scope, Range reserved, Range heap) {
+  foreign.clear();
+  for (const Range range : {reserved, heap, platform::own_range(), platform::sanitizer_shadow()}) foreign.add(range);
+  platform::for_each_own_segment([](Range segment) { foreign.add(segment); });
+  left_out.assign(foreign);
+  for (const Mapping& mapping : mappings.all()) {
+    if (mapping.shared || mapping.is_device()) left_out.add(mapping.range);
+    saw_io_uring |= mapping.is_io_uring();
+  }
+  list_thread_roots(mappings, heap, roots, left_out);
+  for_each_kernel_root([](Range range) { roots.push_back({range, RootKind::kernel, 0, {}}); });
+  leave_out_settled(scope, mappings, left_out);
+
+  if (const char* failure = find_private_pages()) return failure;
+  for (const Mapping& mapping : mappings.all()) {
+    if (!(mapping.shared ? list_shared(mapping) : list_private(mapping))) {
+      return "a mapping that may hold pointers cannot be read";
+    }
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+RootSet open_roots(RootScope scope, Range reserved, Range heap) {
+  is_open = true;
+  last_reserved = reserved;
+  last_heap = heap;
+  roots.clear();
+  const std::uint32_t keys = allow_protected_reads();
+  const char* failure = mappings.read(false);
+  if (failure == nullptr) failure = list_outside_heap(scope, reserved, heap);
+  const std::size_t unlocked_outside_heap = unlocked.size();
+  if (failure == nullptr) failure = unlock_heap(heap);
+  restore_protected_reads(keys);
+  if (failure != nullptr) roots.clear();
+  return {failure, roots.span(), saw_io_uring, unlocked.size() > unlocked_outside_heap};
+}
+
+void close_roots() {
+  is_open = false;
+  while (!unlocked.empty()) {
+    const Unlocked last = unlocked.pop_back();
+    if (!platform::set_protection(last.range, last.protection)) {
+      platform::warn("the pages at %p stay readable: their protection cannot be restored", last.range.begin.as());
+    }
+  }
+}
+
+std::uint32_t allow_protected_reads() { return platform::lift_protection_keys(); }
+void restore_protected_reads(std::uint32_t saved) { platform::restore_protection_keys(saved); }
+
+void settle_roots(FunctionRef<bool(Range)> points_at_young) {
+  if (saw_io_uring || !platform::write_tracker::is_open()) return;
+  const bool was_open = is_open;
+  if (!was_open) open_roots(RootScope::young, last_reserved, last_heap);
+  const std::uint32_t keys = allow_protected_reads();
+  settle(roots.span(), mappings, foreign, points_at_young);
+  restore_protected_reads(keys);
+  if (!was_open) close_roots();
+}
+
+}  // namespace gleaner::runtime

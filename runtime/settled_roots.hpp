@@ -1,0 +1,24 @@
+// Write tracking for large root areas, which spares short pauses from scanning them.
+//
+// A page is settled if it was protected, then found to point at nothing young, and has not been written since. All
+// else is listed as usual, so forgetting that a page is settled is always safe.
+#pragma once
+
+#include <span>
+
+#include "platform/function_ref.hpp"
+#include "platform/mappings.hpp"
+#include "runtime/range_set.hpp"
+#include "runtime/roots.hpp"
+
+namespace gleaner::runtime {
+
+/// In a pause: takes note of the writes since the last one, and adds to `left_out` what `scope` need not list.
+void leave_out_settled(RootScope scope, const platform::Mappings& mappings, RangeSet& left_out);
+/// Later in that pause, while `roots` are readable. Never tracks memory in `foreign`.
+void settle(std::span<const Root> roots, const platform::Mappings& mappings, RangeSet& foreign,
+            FunctionRef<bool(Range)> points_at_young);
+/// In a NoStop, before the program does what fails on tracked memory. The range stays untracked until the NoStop ends.
+void stop_tracking_roots(Range range);
+
+}  // namespace gleaner::runtime

@@ -1,0 +1,20 @@
+// The roots of the stopped threads: their registers, and the live part of their stacks.
+#pragma once
+
+#include <sys/types.h>
+
+#include "platform/mappings.hpp"
+#include "platform/own_memory.hpp"
+#include "runtime/range_set.hpp"
+#include "runtime/roots.hpp"
+
+namespace gleaner::runtime {
+
+/// Appends to `roots`, and adds to `handled` the stack memory that is dead or that those roots cover. The rest of each
+/// stack is left to the listing of all memory.
+void list_thread_roots(const platform::Mappings& mappings, Range heap, platform::OwnVector<Root>& roots,
+                       RangeSet& handled);
+/// The thread whose stack was left to that listing and overlaps `range`, or zero.
+pid_t stack_owner(Range range);
+
+}  // namespace gleaner::runtime
