@@ -54,9 +54,13 @@ bool unlock(Range range, const Mapping& mapping) {
 const char* unlock_heap(Range heap) {
   Bytes mapped = 0;
   for (const Mapping& mapping : mappings.overlapping(heap)) {
-    const Range part = mapping.range.within(heap);
-    if (!unlock(part, mapping)) return "the program made part of the heap unreadable, and that cannot be undone";
+    Range part = mapping.range.within(heap);
     mapped += part.size();
+    // Each half of the heap ends in huge pages that were never committed.
+    if (part.end == heap.end || part.end == heap.begin + heap.size() / 2)
+      part.end = std::min(part.end, part.begin.up(kHugePageBytes));
+    if (!part.empty() && !unlock(part, mapping))
+      return "the program made part of the heap unreadable, and that cannot be undone";
   }
   return mapped == heap.size() ? nullptr : "the program unmapped part of the heap";
 }
