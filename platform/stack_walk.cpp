@@ -3,6 +3,7 @@
 #include <array>
 #include <optional>
 #include <span>
+#include <utility>
 
 #include "platform/frame_rule.hpp"
 #include "platform/process_layout.hpp"
@@ -17,6 +18,9 @@ using Code = std::span<const std::uint8_t>;
 constexpr std::uint8_t kCall = 0xe8, kJump = 0xe9, kShortJump = 0xeb, kIndirect = 0xff, kTwoByteOpcode = 0x0f;
 
 Code code_in(Range range) { return {range.begin.as<const std::uint8_t>(), range.size()}; }
+bool starts_with(Code code, Code start) {
+  return code.size() >= start.size() && std::equal(start.begin(), start.end(), code.begin());
+}
 unsigned register_field(std::uint8_t modrm) { return (modrm >> 3U) & 7U; }
 
 /// Where an instruction leads that ends `code` with a displacement.
@@ -55,7 +59,7 @@ Address follow_stub(Address entry, const Mappings& mappings) {
   constexpr std::array<std::uint8_t, 4> kEndBranch{0xf3, 0x0f, 0x1e, 0xfa};
   Code code = code_in(mappings.readable_from(entry));
   if (code.size() < kLongest) return {};
-  if (std::equal(kEndBranch.begin(), kEndBranch.end(), code.begin())) code = code.subspan(kEndBranch.size());
+  if (starts_with(code, kEndBranch)) code = code.subspan(kEndBranch.size());
   if (code[0] == 0xf2) code = code.subspan(1);
   if (code[0] != kIndirect || code[1] != 0x25) return {};
   const Address slot = destination<std::int32_t>(code.first(6));
@@ -94,35 +98,63 @@ bool ends_with_call_to(Code code, Range callee, const Mappings& mappings) {
   });
 }
 
-/// The rule for the frame that stands at `code`. `callee` is the function that it called, or empty for the innermost.
-std::optional<FrameRule> checked_rule(Address code, Range callee, const Mappings& mappings) {
-  // A call that never returns may be its function's last instruction.
-  const std::optional<FrameRule> rule = find_frame_rule(callee.empty() ? code : code - 1, mappings);
-  if (!rule || (rule->from_frame_pointer && may_switch_stacks(code_in(rule->function)))) return {};
-  if (!callee.empty() && !ends_with_call_to(code_in({rule->function.begin, code}), callee, mappings)) return {};
-  return rule;
+/// Whether `code` calls rt_sigreturn, as the code that a signal handler returns to does.
+bool returns_from_signal(Code code) {
+  constexpr std::array<std::uint8_t, 9> kRestorer{0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05};
+  constexpr std::array<std::uint8_t, 7> kShortRestorer{0xb8, 0x0f, 0, 0, 0, 0x0f, 0x05};
+  return starts_with(code, kRestorer) || starts_with(code, kShortRestorer);
 }
 
-struct CachedRule {
+struct Step {
+  std::optional<FrameRule> rule;
+  bool is_signal_frame = false;
+  /// The callee's frame is known to lie directly below this one.
+  bool is_sure = false;
+};
+
+/// For the frame that stands at `code`. `callee` is the function that it called, or empty for an innermost frame.
+Step find_step(Address code, Range callee, const Mappings& mappings) {
+  if (returns_from_signal(code_in(mappings.readable_from(code)))) return {{}, true, true};
+  // A call that never returns may be its function's last instruction.
+  const std::optional<FrameRule> rule = find_frame_rule(callee.empty() ? code : code - 1, mappings);
+  if (!rule) return {};
+  const bool may_switch = rule->from_frame_pointer && may_switch_stacks(code_in(rule->function));
+  return {
+      rule, false,
+      !may_switch && (callee.empty() || ends_with_call_to(code_in({rule->function.begin, code}), callee, mappings))};
+}
+
+struct CachedStep {
   // Another library may be loaded where one was, so the file and its place are part of the key.
   struct Key {
     Address code, callee, mapping;
     std::uint64_t inode = 0;
     bool operator==(const Key&) const = default;
   } key;
-  std::optional<FrameRule> rule;
+  Step step;
 };
 constexpr unsigned kCacheBits = 10;
-constinit std::array<CachedRule, 1U << kCacheBits> cache{};
+constinit std::array<CachedStep, 1U << kCacheBits> cache{};
 
-std::optional<FrameRule> cached_rule(Address code, Range callee, const Mappings& mappings) {
+Step cached_step(Address code, Range callee, const Mappings& mappings) {
   const Mapping* mapping = mappings.find(code);
   if (mapping == nullptr || (mapping->protection & PROT_EXEC) == 0) return {};
-  const CachedRule::Key key{code, callee.begin, mapping->range.begin, mapping->inode};
+  const CachedStep::Key key{code, callee.begin, mapping->range.begin, mapping->inode};
   constexpr Word kGoldenRatio = 0x9e3779b97f4a7c15;
-  CachedRule& entry = cache[(code.value() + 3 * callee.begin.value()) * kGoldenRatio >> (64 - kCacheBits)];
-  if (entry.key != key) entry = {key, checked_rule(code, callee, mappings)};
-  return entry.rule;
+  CachedStep& entry = cache[(code.value() + 3 * callee.begin.value()) * kGoldenRatio >> (64 - kCacheBits)];
+  if (entry.key != key) entry = {key, find_step(code, callee, mappings)};
+  return entry.step;
+}
+
+/// Moves to the caller's frame, unless that lies outside `readable` or is not above this one.
+bool apply(const FrameRule& rule, Range readable, Position& position) {
+  const Address top = (rule.from_frame_pointer ? position.frame : position.stack) + rule.frame_size;
+  if (top <= position.stack || top > readable.end || top <= readable.begin) return false;
+  if (std::max(rule.frame_pointer_depth, sizeof(Word)) > top - readable.begin) return false;
+  const Address frame =
+      rule.frame_pointer_depth != 0 ? Address((top - rule.frame_pointer_depth).load()) : position.frame;
+  position = {Address((top - sizeof(Word)).load()), top, frame, false};
+  return true;
 }
 
 /// Fiber libraries also mark their first frame as outermost. Threads begin with `_start`, or with clone and the
@@ -134,21 +166,31 @@ bool starts_thread(Range function, Range callee) {
 
 }  // namespace
 
-bool is_live_end(Position position, Range stack, const Mappings& mappings) {
-  const Range live = mappings.readable_from(position.lowest_live()).within(stack);
-  if (!live.contains(position.lowest_live())) return false;
+bool is_live_end(Position position, Range stack, const Mappings& mappings,
+                 FunctionRef<void(const ucontext_t&)> interrupted) {
+  Range readable = mappings.readable_from(position.lowest_live());
+  bool is_sure = stack.contains(position.lowest_live());
   Range callee;
+  // Doubt does not end the walk, since there may be signal frames further up.
   for (int frames = 0; frames < kMostFrames; ++frames) {
-    const std::optional<FrameRule> rule = cached_rule(position.code, callee, mappings);
-    if (!rule) return false;
-    if (rule->outermost) return starts_thread(rule->function, callee);
-    const Address top = (rule->from_frame_pointer ? position.frame : position.stack) + rule->frame_size;
-    if (top < position.stack + sizeof(Word) || top > live.end || top < live.begin) return false;
-    if (rule->frame_pointer_depth > top - live.begin) return false;
-    if (rule->frame_pointer_depth != 0) position.frame = Address((top - rule->frame_pointer_depth).load());
-    position.code = Address((top - sizeof(Word)).load());
-    position.stack = top;
-    callee = rule->function;
+    const Step step = cached_step(position.code, callee, mappings);
+    is_sure = is_sure && step.is_sure && position.stack <= stack.end;
+    if (step.is_signal_frame) {
+      if (position.stack.value() % alignof(ucontext_t) != 0 ||
+          mappings.readable_from(position.stack).size() < offsetof(ucontext_t, uc_sigmask))
+        return false;
+      const ucontext_t& context = *position.stack.as<const ucontext_t>();
+      interrupted(context);
+      const Position before = std::exchange(position, Position::of(context, true));
+      is_sure = is_sure && position.stack > before.stack;
+      readable = mappings.readable_from(position.lowest_live());
+      callee = {};
+      continue;
+    }
+    if (!step.rule) return false;
+    if (step.rule->outermost) return is_sure && starts_thread(step.rule->function, callee);
+    if (!apply(*step.rule, readable, position)) return false;
+    callee = step.rule->function;
   }
   return false;
 }

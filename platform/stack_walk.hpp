@@ -5,6 +5,7 @@
 // Failing to find one is always safe, and only costs scanning the dead stack.
 #pragma once
 
+#include "platform/function_ref.hpp"
 #include "platform/mappings.hpp"
 #include "platform/registers.hpp"
 #include "platform/units.hpp"
@@ -12,6 +13,8 @@
 namespace gleaner::platform {
 
 /// The world is stopped. `stack` is the one that the thread was created with, and `position` may be any garbage.
-bool is_live_end(Position position, Range stack, const Mappings& mappings);
+/// On the way, this passes the registers of any code that a running signal handler interrupted.
+bool is_live_end(Position position, Range stack, const Mappings& mappings,
+                 FunctionRef<void(const ucontext_t&)> interrupted);
 
 }  // namespace gleaner::platform

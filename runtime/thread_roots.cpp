@@ -36,6 +36,7 @@ struct OwnedStack {
 // All under the collector lock.
 constinit std::array<Verdict, 2048> verdicts{};  // By thread id. A collision only costs a walk.
 constinit OwnVector<Word> words;
+constinit OwnVector<std::size_t> word_ends;  // One for each thread.
 constinit OwnVector<OwnedStack> open_stacks;
 
 /// The first thread's stack has no fixed size, and argv and envp lie above what glibc counts as part of it. Another
@@ -47,16 +48,22 @@ Range stack_of(const StoppedThread& thread, Address pointer, const Mappings& map
   return is_first && initial != nullptr && initial->range.contains(pointer) ? initial->range : thread.stack;
 }
 
-const Verdict& judge(const StoppedThread& thread, Position position, Range stack, const Mappings& mappings) {
+const Verdict& judge(const StoppedThread& thread, Position position, Range stack, const Mappings& mappings,
+                     Range heap) {
   Verdict& verdict = verdicts[static_cast<std::size_t>(thread.id) % verdicts.size()];
-  if (thread.idle_ticket == 0 || verdict.thread != thread.id || verdict.idle_ticket != thread.idle_ticket ||
-      verdict.position != position) {
-    verdict = {thread.id, thread.idle_ticket, position, platform::is_live_end(position, stack, mappings), {}};
-    const Address end = stack.end.up(kPageBytes);
-    if (verdict.is_live_end && end - kPageBytes >= position.stack.down(kPageBytes) &&
-        mappings.readable_from(position.stack).end >= end) {
-      verdict.guard = platform::thread_stack_ending_at(end).guard;
-    }
+  if (thread.idle_ticket != 0 && verdict.thread == thread.id && verdict.idle_ticket == thread.idle_ticket &&
+      verdict.position == position) {
+    return verdict;
+  }
+  verdict = {thread.id, thread.idle_ticket, position, false, {}};
+  verdict.is_live_end = platform::is_live_end(position, stack, mappings, [&](const ucontext_t& interrupted) {
+    // What the program's own signal interrupted may hide pointers too. Every pause must find it again.
+    platform::append_derived_registers(interrupted, heap, words);
+    verdict.idle_ticket = 0;
+  });
+  const Address end = stack.end.up(kPageBytes);
+  if (verdict.is_live_end && mappings.readable_from(end - kPageBytes).end >= end) {
+    verdict.guard = platform::thread_stack_ending_at(end).guard;
   }
   return verdict;
 }
@@ -65,8 +72,8 @@ void list_stack(const StoppedThread& thread, const Mappings& mappings, Range hea
                 RangeSet& handled) {
   const Position position = Position::of(*thread.context, thread.interrupted);
   const Range stack = stack_of(thread, position.stack, mappings);
+  const Verdict& verdict = judge(thread, position, stack, mappings, heap);
   if (stack.empty()) return;
-  const Verdict& verdict = judge(thread, position, stack, mappings);
   Range live = stack;
   if (verdict.is_live_end) {
     live.begin = position.lowest_live();
@@ -91,30 +98,25 @@ void list_stack(const StoppedThread& thread, const Mappings& mappings, Range hea
 void list_thread_roots(const Mappings& mappings, Range heap, OwnVector<Root>& roots, RangeSet& handled) {
   words.clear();
   open_stacks.clear();
-  // `words` may move as it grows, so these roots hold offsets at first.
-  const auto end_offset = [] { return Address(words.size() * sizeof(Word)); };
-  const std::size_t first_root = roots.size();
+  word_ends.clear();
   for (const StoppedThread& thread : stopped_threads()) {
-    const Address begin = end_offset();
     if (thread.interrupted) {
       platform::append_derived_registers(*thread.context, heap, words);
+      for (const Range area : platform::vector_registers(*thread.context)) {
+        if (!area.empty()) roots.push_back({area, RootKind::registers, thread.id, {}});
+      }
     } else {
       platform::append_saved_registers(*thread.context, words);
     }
     words.append(thread.arguments);
-    roots.push_back({{begin, end_offset()}, RootKind::registers, thread.id, {}});
-  }
-  for (Root& root : roots.span().subspan(first_root)) {
-    root.range = Range::sized(Address::of(words.begin()) + root.range.begin.value(), root.range.size());
-  }
-
-  for (const StoppedThread& thread : stopped_threads()) {
-    if (thread.interrupted) {
-      for (const Range area : platform::vector_registers(*thread.context)) {
-        if (!area.empty()) roots.push_back({area, RootKind::registers, thread.id, {}});
-      }
-    }
     list_stack(thread, mappings, heap, roots, handled);
+    word_ends.push_back(words.size());
+  }
+  // Only now, since `words` moves as it grows.
+  Address begin = Address::of(words.begin());
+  for (std::size_t index = 0; index < word_ends.size(); ++index) {
+    const Address end = Address::of(words.begin() + word_ends[index]);
+    roots.push_back({{std::exchange(begin, end), end}, RootKind::registers, stopped_threads()[index].id, {}});
   }
   std::sort(open_stacks.begin(), open_stacks.end(),
             [](const OwnedStack& a, const OwnedStack& b) { return a.range.end < b.range.end; });
