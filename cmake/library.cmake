@@ -5,15 +5,21 @@ file(GLOB_RECURSE gleaner_sources CONFIGURE_DEPENDS runtime/*.cpp collectors/*.c
 
 # An archive, so that unit tests and the command can link just the parts that they use.
 add_library(gleaner_platform STATIC ${gleaner_platform_sources} ${GLEANER_JEMALLOC_OBJECT})
-target_link_libraries(gleaner_platform PUBLIC gleaner_headers)
-target_compile_options(gleaner_platform PRIVATE $<TARGET_PROPERTY:gleaner_freestanding,INTERFACE_COMPILE_OPTIONS>)
-if(TARGET gleaner_libunwind)
-  target_link_libraries(gleaner_platform PUBLIC gleaner_libunwind)
-endif()
+target_link_libraries(gleaner_platform PUBLIC gleaner_headers gleaner_libunwind)
+
+# The option table and its parser, for the command and the tests.
+file(GLOB gleaner_option_sources CONFIGURE_DEPENDS runtime/option_*.cpp)
+list(REMOVE_ITEM gleaner_sources ${gleaner_option_sources})
+add_library(gleaner_options STATIC ${gleaner_option_sources})
+target_link_libraries(gleaner_options PUBLIC gleaner_headers)
+
+foreach(part gleaner_platform gleaner_options)
+  target_compile_options(${part} PRIVATE $<TARGET_PROPERTY:gleaner_freestanding,INTERFACE_COMPILE_OPTIONS>)
+endforeach()
 
 add_library(gleaner SHARED ${gleaner_sources})
 add_library(gleaner::gleaner ALIAS gleaner)
-target_link_libraries(gleaner PRIVATE gleaner_freestanding gleaner_platform)
+target_link_libraries(gleaner PRIVATE gleaner_freestanding gleaner_options gleaner_platform)
 target_include_directories(gleaner PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_compile_features(gleaner INTERFACE cxx_std_20)
 # A program that only calls malloc names none of our own symbols, and --as-needed could drop the library.

@@ -35,8 +35,11 @@ struct Options {
   unsigned start_occupancy = 0;  // Per cent.
   unsigned compact_every = 0;
   LeakPolicy leaks = LeakPolicy::automatic;
+  bool fail_on_leaks = false;
   unsigned quarantine = 2;  // At most 7.
   DestructorPolicy destructors = DestructorPolicy::thread;
+  bool children = true;
+  bool summary = false;
   PathOption log{};
   PathOption trace{};
   PathOption profile{};
@@ -49,6 +52,9 @@ struct Options {
 
 /// Written by load_options(), and afterwards only under the collector lock.
 extern constinit Options options;
+
+/// The process's exit status when its options are wrong.
+inline constexpr int kBadOptionsStatus = 2;
 
 /// Reads GLEANER_OPTIONS into `options`. Runs once, perhaps inside the first malloc, before any constructor.
 void load_options();

@@ -1,0 +1,103 @@
+#include "platform/launch.hpp"
+
+#include <link.h>
+#include <sys/auxv.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "platform/syscall.hpp"
+#include "platform/units.hpp"
+
+/// Set by the loader: the first stack's argc, which argv and the environment follow.
+extern "C" [[gnu::visibility("default")]] long* initial_stack asm("__libc_stack_end");
+
+namespace gleaner::platform {
+namespace {
+
+constexpr std::string_view kLibraryName = "libgleaner.so";
+
+/// Not getenv, which programs such as bash replace with one that is not ready yet.
+char** find_variable(std::string_view name) {
+  char** entry = environ != nullptr ? environ : reinterpret_cast<char**>(initial_stack + *initial_stack + 2);
+  for (; *entry != nullptr; ++entry) {
+    if (std::strncmp(*entry, name.data(), name.size()) == 0 && (*entry)[name.size()] == '=') return entry;
+  }
+  return nullptr;
+}
+
+std::string_view file_name(std::string_view path) {
+  path.remove_prefix(path.rfind('/') + 1);
+  return path;
+}
+
+bool depends_on_library(const link_map& object) {
+  Address names;
+  for (const Elf64_Dyn* entry = object.l_ld; entry != nullptr && entry->d_tag != DT_NULL; ++entry) {
+    if (entry->d_tag == DT_STRTAB) names = Address(entry->d_un.d_ptr);
+  }
+  if (!names) return false;
+  if (names.value() < object.l_addr) names += object.l_addr;  // The loader leaves read-only tables unrelocated.
+  for (const Elf64_Dyn* entry = object.l_ld; entry->d_tag != DT_NULL; ++entry) {
+    if (entry->d_tag == DT_NEEDED && file_name((names + entry->d_un.d_val).as<char>()) == kLibraryName) return true;
+  }
+  return false;
+}
+
+/// Null if the library comes after libc in the loader's list, as it does after dlopen. The entries up to libc's are
+/// never unloaded, so they can be read without the lock.
+const link_map* library_ahead_of_libc() {
+  for (const link_map* object = _r_debug.r_map; object != nullptr; object = object->l_next) {
+    if (object->l_ld == _DYNAMIC) return object;
+    if (file_name(object->l_name) == "libc.so.6") break;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+std::string_view trusted_variable(std::string_view name) {
+  char** entry = getauxval(AT_SECURE) == 0 ? find_variable(name) : nullptr;
+  return entry != nullptr ? *entry + name.size() + 1 : "";
+}
+
+void remove_variable(std::string_view name) {
+  for (char** entry = find_variable(name); entry != nullptr && *entry != nullptr; ++entry) entry[0] = entry[1];
+}
+
+bool library_is_preloaded() {
+  if (library_ahead_of_libc() == nullptr) return false;
+  // A library this far ahead serves the first malloc, so nothing has been dlopened yet.
+  for (const link_map* object = _r_debug.r_map; object != nullptr; object = object->l_next) {
+    if (depends_on_library(*object)) return false;
+  }
+  return true;
+}
+
+void stop_preloading_library() {
+  constexpr std::string_view kVariable = "LD_PRELOAD";
+  const link_map* self = library_ahead_of_libc();
+  char** entry = find_variable(kVariable);
+  if (self == nullptr || entry == nullptr) return;
+  char* const list = *entry + kVariable.size() + 1;
+  char* const end = list + std::strlen(list);
+  char* kept = list;
+  for (char* item = list; item < end;) {
+    const std::string_view path(item, std::strcspn(item, ": "));
+    item += path.size() + 1;
+    if (path.empty() || file_name(path) == file_name(self->l_name)) continue;
+    if (kept != list) *kept++ = ':';
+    std::memmove(kept, path.data(), path.size());
+    kept += path.size();
+  }
+  std::fill(kept, end, '\0');
+  if (kept == list) remove_variable(kVariable);
+}
+
+void exit_at_once(int status) {
+  raw_syscall(SYS_exit_group, status);
+  __builtin_unreachable();
+}
+
+}  // namespace gleaner::platform

@@ -1,0 +1,20 @@
+// How the process was started. Nothing here allocates or takes the loader's lock, and all of it works before libc's
+// own constructors have run.
+#pragma once
+
+#include <string_view>
+
+namespace gleaner::platform {
+
+/// The variable's value. Empty if it is unset, or if the process is setuid or otherwise gained privileges.
+std::string_view trusted_variable(std::string_view name);
+void remove_variable(std::string_view name);
+
+/// Whether this library was loaded at start-up although no object of the program depends on it.
+bool library_is_preloaded();
+/// Takes this library out of LD_PRELOAD, so that programs run from now on do without it.
+void stop_preloading_library();
+
+[[noreturn]] void exit_at_once(int status);
+
+}  // namespace gleaner::platform
