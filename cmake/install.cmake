@@ -10,3 +10,4 @@ install(FILES ${PROJECT_BINARY_DIR}/gleaner-config-version.cmake DESTINATION lib
 
 configure_file(cmake/gleaner.pc.in gleaner.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/gleaner.pc DESTINATION lib/pkgconfig)
+install(FILES LICENSE DESTINATION share/doc/gleaner)
