@@ -58,13 +58,13 @@ class OwnVector {
     for (; size_ < size; ++size_) items_[size_] = T{};
     size_ = size;
   }
-  [[gnu::noinline]] void reserve(std::size_t count) {
-    if (count <= capacity_) return;
-    const std::size_t capacity = std::max({count, 2 * capacity_, 256 / kItemBytes});
-    T* items = static_cast<T*>(own_allocate(capacity * kItemBytes));
-    std::copy(begin(), end(), items);
-    own_free(std::exchange(items_, items), std::exchange(capacity_, capacity) * kItemBytes);
+  void reserve(std::size_t count) {
+    if (count > capacity_) [[unlikely]] {
+      grow(count);
+    }
   }
+  /// For code that writes into reserved room itself.
+  void set_end(T* end) { size_ = static_cast<std::size_t>(end - items_); }
   void clear() { size_ = 0; }
   void reset() {
     own_free(std::exchange(items_, nullptr), std::exchange(capacity_, 0) * kItemBytes);
@@ -85,6 +85,13 @@ class OwnVector {
   [[nodiscard]] std::span<T> span() const { return {items_, size_}; }
 
  private:
+  [[gnu::noinline]] void grow(std::size_t count) {
+    const std::size_t capacity = std::max({count, 2 * capacity_, 256 / kItemBytes});
+    T* items = static_cast<T*>(own_allocate(capacity * kItemBytes));
+    std::copy(begin(), end(), items);
+    own_free(std::exchange(items_, items), std::exchange(capacity_, capacity) * kItemBytes);
+  }
+
   static constexpr Bytes kItemBytes = sizeof(T[1]);
   T* items_ = nullptr;
   std::size_t size_ = 0;

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/resource.h>
+#include <sys/sysinfo.h>
 
 #include "platform/syscall.hpp"
 
@@ -44,6 +45,12 @@ Bytes address_space_limit() {
   rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
   raw_syscall(SYS_prlimit64, 0, RLIMIT_AS, nullptr, &limit);
   return std::min<Bytes>(limit.rlim_cur, Bytes{1} << 47);
+}
+
+Bytes memory_and_swap() {
+  struct sysinfo machine {};
+  return raw_syscall(SYS_sysinfo, &machine) == 0 ? (machine.totalram + machine.totalswap) * machine.mem_unit
+                                                 : address_space_limit();
 }
 
 Word random_word() {

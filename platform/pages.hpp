@@ -15,6 +15,8 @@ void release(Range range);
 void prefer_huge_pages(Range range, bool prefer);
 /// RLIMIT_AS, or the size of the address space.
 Bytes address_space_limit();
+/// The most that the kernel would let one ordinary mapping have.
+Bytes memory_and_swap();
 /// For placing the heap where an attacker cannot guess.
 Word random_word();
 

@@ -79,7 +79,8 @@ struct type_info {
 /// A cursor holds the address of the next free slot, and above it the negated number of slots left.
 inline constexpr std::uint64_t cursor_count_unit = std::uint64_t{1} << 48;
 
-/// The low half indexes the runtime's table, and the high half tells the entry's present use from earlier ones.
+/// `entry` is the address of the runtime's record, under a count that tells its present use from earlier ones. For a
+/// target outside the heap it is zero, and `offset` is the address.
 struct weak_handle {
   std::uint64_t entry;
   std::uintptr_t offset;
@@ -109,8 +110,7 @@ GLEANER_API std::size_t gleaner_run_destructors() noexcept;
 
 GLEANER_API weak_handle gleaner_weak_make(const volatile void* target) noexcept;
 GLEANER_API void* gleaner_weak_get(weak_handle handle) noexcept;
-/// False if `target` is not on the heap.
-GLEANER_API bool gleaner_when_reclaimed(const volatile void* target, action* then) noexcept;
+GLEANER_API void gleaner_when_reclaimed(const volatile void* target, action* then) noexcept;
 GLEANER_API bool gleaner_on_heap(const volatile void* pointer) noexcept;
 GLEANER_API weak_table* gleaner_table_create() noexcept;
 GLEANER_API void gleaner_table_clear(weak_table* table) noexcept;

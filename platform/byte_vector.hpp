@@ -1,0 +1,88 @@
+// Searching and rewriting byte tables 16 at a time. A table may be read up to 64 bytes past its end.
+#pragma once
+
+#include <emmintrin.h>
+
+#include <bit>
+#include <cstdint>
+#include <cstring>
+
+namespace gleaner::platform {
+
+/// Comparisons give 0xff or 0 in each lane.
+using ByteVector = std::int8_t __attribute__((vector_size(16)));
+inline constexpr unsigned kVectorBytes = sizeof(ByteVector);
+
+inline ByteVector load_bytes(const void* from) {
+  ByteVector bytes;
+  std::memcpy(&bytes, from, sizeof bytes);
+  return bytes;
+}
+inline void store_bytes(void* to, ByteVector bytes) { std::memcpy(to, &bytes, sizeof bytes); }
+inline ByteVector each(std::uint8_t value) { return ByteVector{} + static_cast<std::int8_t>(value); }
+/// One bit per lane of a comparison.
+inline unsigned lanes(ByteVector matches) {
+  return static_cast<unsigned>(_mm_movemask_epi8(std::bit_cast<__m128i>(matches)));
+}
+
+/// Counts the true lanes of up to 255 comparisons.
+class LaneCounter {
+ public:
+  void add(ByteVector matches) { counts_ -= std::bit_cast<Counts>(matches); }
+  [[nodiscard]] unsigned total() const {
+    const __m128i sums = _mm_sad_epu8(std::bit_cast<__m128i>(counts_), _mm_setzero_si128());
+    return static_cast<unsigned>(sums[0] + sums[1]);
+  }
+
+ private:
+  using Counts = std::uint8_t __attribute__((vector_size(16)));
+  Counts counts_{};
+};
+
+/// Matches the bytes for which `(byte & mask) == value`.
+struct BytePattern {
+  std::uint8_t mask;
+  std::uint8_t value;
+
+  [[nodiscard]] constexpr bool matches(std::uint8_t byte) const { return (byte & mask) == value; }
+  /// One bit for each of the first `count` bytes, or of the first 64.
+  [[nodiscard]] std::uint64_t find(const std::uint8_t* bytes, unsigned count) const {
+    std::uint64_t found = 0;
+    for (unsigned at = 0; at < 64; at += kVectorBytes) {
+      found |= std::uint64_t{lanes((load_bytes(bytes + at) & each(mask)) == each(value))} << at;
+    }
+    return count >= 64 ? found : found & ((std::uint64_t{1} << count) - 1);
+  }
+};
+
+/// `condition ? a : b`, for a condition that no branch predictor could guess.
+template <class T>
+inline T* select(bool condition, T* a, T* b) {
+  asm("test %[condition], %[condition]; cmovne %[a], %[b]"
+      : [b] "+r"(b)
+      : [a] "r"(a), [condition] "q"(condition)
+      : "cc");
+  return b;
+}
+
+/// Calls `visit(index)` for each match from `first` up to `end`.
+template <class Visit>
+inline void for_each_match(const std::uint8_t* bytes, unsigned first, unsigned end, BytePattern pattern, Visit visit) {
+  for (unsigned at = first; at < end; at += 64) {
+    for (std::uint64_t found = pattern.find(bytes + at, end - at); found != 0; found &= found - 1) {
+      visit(at + static_cast<unsigned>(std::countr_zero(found)));
+    }
+  }
+}
+
+/// Calls `visit(index, length)` for each run of set bits.
+template <class Visit>
+inline void for_each_bit_run(std::uint64_t bits, Visit visit) {
+  while (bits != 0) {
+    const auto start = static_cast<unsigned>(std::countr_zero(bits));
+    visit(start, static_cast<unsigned>(std::countr_one(bits >> start)));
+    bits &= bits + (std::uint64_t{1} << start);
+  }
+}
+
+}  // namespace gleaner::platform

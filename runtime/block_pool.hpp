@@ -1,0 +1,49 @@
+// Where blocks come from. jemalloc's arenas serve chunks and huge objects; runs of blocks are cut from the chunks,
+// lowest first and resident first. Callers are inside a NoStop or hold the collector lock.
+#pragma once
+
+#include "platform/function_ref.hpp"
+#include "runtime/heap_map.hpp"
+
+namespace gleaner::runtime::block_pool {
+
+enum class Use : std::uint8_t {
+  scanned,
+  pointer_free,
+  /// Big malloc blocks. Programs often touch little of them, so they get no huge pages.
+  bulk,
+};
+
+struct Run {
+  /// Empty on failure.
+  Range range;
+  /// Outside this part, the run reads as zero.
+  Range dirty;
+};
+
+/// Fails rather than let the bytes in use pass `limit`.
+Run take(Use use, Bytes size, Bytes alignment, Bytes limit);
+/// Grows a run where it lies, and gives the new part.
+Run extend(Range run, Bytes size, Bytes limit);
+/// Whether the end of the run may be given back alone.
+bool can_shrink(Range run);
+void give_back(Range run);
+
+/// Returns spare blocks to the system, at most about `most` bytes. Says whether more than `keep` bytes are still spare.
+bool trim(Bytes keep, Bytes most);
+/// Releases whole pages inside a block that is in use.
+void release_pages(Range pages);
+/// Calls `visit` for each run of unused, resident blocks that write tracking covers. It must not call back.
+void for_each_spare_run(FunctionRef<void(Range)> visit);
+
+Bytes bytes_in_use();
+/// In use, or unused and not yet returned to the system.
+Bytes bytes_held();
+/// The size that the collector expects the heap to reach. Spare blocks are not released to stay under it.
+void expect(Bytes size);
+Bytes bytes_expected();
+
+void lock_for_fork();
+void unlock_after_fork(bool in_child);
+
+}  // namespace gleaner::runtime::block_pool

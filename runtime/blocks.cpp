@@ -1,0 +1,223 @@
+#include "runtime/blocks.hpp"
+
+#include "platform/own_memory.hpp"
+#include "runtime/ledger.hpp"
+#include "runtime/options.hpp"
+#include "runtime/sweep.hpp"
+
+namespace gleaner::runtime {
+namespace {
+
+constexpr Bytes kBulkFrom = 1_MiB;
+
+Bytes limit_for(const Type& type) { return type.is_explicit() ? ledger.malloc_limit : ledger.collected_limit; }
+
+block_pool::Run take_run(const Type& type, Bytes size, Bytes alignment) {
+  using block_pool::Use;
+  const Use scanned = type.is_explicit() && size >= kBulkFrom ? Use::bulk : Use::scanned;
+  return block_pool::take(type.has(detail::scanned) ? scanned : Use::pointer_free, round_up(size, kBlockBytes),
+                          alignment, limit_for(type));
+}
+
+std::uint8_t shape_flags(const Type& type) {
+  return static_cast<std::uint8_t>(
+      (type.has(detail::scanned) ? Shape::kScanned : 0) | (type.has(detail::unaligned) ? Shape::kUnaligned : 0) |
+      (type.is_explicit() ? Shape::kExplicit : 0) | (type.destroy != nullptr ? Shape::kDestructible : 0) |
+      (type.has(detail::movable) ? Shape::kMovable : 0));
+}
+
+void publish(BlockIndex index, SlotClass& slot_class) {
+  Block& block = heap.blocks[index];
+  block.swept_in.store(sweep_epoch, std::memory_order_relaxed);
+  block.slot_class.store(&slot_class, std::memory_order_release);
+}
+
+void shape_large(BlockIndex first, BlockSpan span, std::uint8_t flags) {
+  for (BlockIndex block = span.begin; block < span.end; ++block) {
+    heap.shapes[block].store({block - first, 0, 0, flags}, std::memory_order_release);
+  }
+}
+
+void clear_shapes(BlockSpan span) {
+  for (BlockIndex block = span.begin; block < span.end; ++block)
+    heap.shapes[block].store({}, std::memory_order_relaxed);
+}
+
+BlockSpan span_of(BlockIndex first, Bytes size) {
+  return {first, first + static_cast<BlockIndex>(round_up(size, kBlockBytes) / kBlockBytes)};
+}
+
+/// Young collections reclaim big pointer-free objects under G1, where they are humongous.
+bool is_born_old(const Type& type, Bytes size) {
+  return size >= options.pretenure_size && (options.collector != CollectorKind::g1 || type.has(detail::scanned));
+}
+
+void release_empty_pages(const Slots& slots) {
+  std::uint64_t empty = 0;
+  for (unsigned page = 0; page < kPagesPerBlock; ++page) {
+    const Life* first = slots.life + std::min<Bytes>(page * kPageBytes / slots.size, slots.count);
+    const Life* end = slots.life + std::min<Bytes>(((page + 1) * kPageBytes - 1) / slots.size + 1, slots.count);
+    if (std::all_of(first, end, [](Life state) { return state == life::kFree; })) empty |= 1U << page;
+  }
+  platform::for_each_bit_run(empty, [&](unsigned page, unsigned count) {
+    block_pool::release_pages(Range::sized(slots.start + page * kPageBytes, count * kPageBytes));
+  });
+}
+
+}  // namespace
+
+BlockIndex add_block(SlotClass& slot_class) {
+  const block_pool::Run run = take_run(*slot_class.type, kBlockBytes, kBlockBytes);
+  if (run.range.empty()) return kNoBlock;
+  const BlockIndex index = heap.block_at(run.range.begin);
+  heap.blocks[index].free_slots = static_cast<std::uint16_t>(slot_class.slots_per_block);
+  heap.blocks[index].pristine = run.dirty.empty();
+  // The byte after the last slot's stays zero: a pointer into the block's unused tail leads to it.
+  const unsigned colours = (kMostSlots - std::min(slot_class.slots_per_block + 1, kMostSlots)) / Shape::kColourUnit + 1;
+  const auto reciprocal =
+      static_cast<std::uint32_t>(((Word{1} << 32) + slot_class.slot_size - 1) / slot_class.slot_size);
+  publish(index, slot_class);
+  heap.shapes[index].store(
+      {reciprocal, static_cast<std::uint16_t>(slot_class.slot_size), static_cast<std::uint8_t>(index / 2 * 7 % colours),
+       static_cast<std::uint8_t>(shape_flags(*slot_class.type) | Shape::kSmall)},
+      std::memory_order_release);
+  return index;
+}
+
+LargeObject add_large(SlotClass& slot_class, Bytes size, Bytes alignment) {
+  const block_pool::Run run = take_run(*slot_class.type, size, alignment);
+  if (run.range.empty()) return {};
+  const BlockIndex first = heap.block_at(run.range.begin);
+  heap.blocks[first].large_size.store(size, std::memory_order_relaxed);
+  shape_large(first, span_of(first, size), shape_flags(*slot_class.type) | Shape::kLarge);
+  publish(first, slot_class);
+  const Slot slot = heap.slots_of(first)[0];
+  // Until the caller has zeroed it, a stale trailer must not pass for that of a constructed object.
+  if (slot_class.type->destroy != nullptr) slot.trailer() = 0;
+  record_births(first, 0, 1);
+  const bool old = is_born_old(*slot_class.type, size);
+  if (!old) touch_block(first, activity::kYoung | activity::kAllocatedIn);
+  // Release: a marker that claims the object goes on to read its class and size.
+  __atomic_store_n(slot.life, old ? (heap.new_life & life::kWhite) | life::kOld : heap.new_life, __ATOMIC_RELEASE);
+  ledger.used_bytes += size;
+  return {slot, run.dirty.within(slot.range())};
+}
+
+LargeObject resize_large(const Slot& slot, Bytes size) {
+  const BlockSpan before = span_of(slot.block, slot.size);
+  const BlockSpan after = span_of(slot.block, size);
+  Range dirty{slot.range().end, heap.range(before).end};
+  if (after.end > before.end) {
+    const block_pool::Run more =
+        block_pool::extend(heap.range(before), heap.range(after).size(), limit_for(type_of(slot)));
+    if (more.range.empty()) return {};
+    if (!more.dirty.empty()) dirty.end = more.dirty.end;
+    shape_large(slot.block, {before.end, after.end}, heap.shape(slot.block).flags);
+  } else if (after.end < before.end) {
+    if (!block_pool::can_shrink(heap.range(before))) return {};
+    clear_shapes({after.end, before.end});
+    block_pool::give_back(heap.range(BlockSpan{after.end, before.end}));
+  }
+  heap.blocks[slot.block].large_size.store(size, std::memory_order_relaxed);
+  ledger.used_bytes += size - slot.size;
+  const Slot resized = heap.slots_of(slot.block)[0];
+  return {resized, dirty.within(resized.range())};
+}
+
+void release_block(BlockIndex index) {
+  Block& block = heap.blocks[index];
+  const SlotClass& slot_class = class_of(index);
+  const BlockSpan span = span_of(index, slot_class.is_large() ? heap.slots_of(index).size : kBlockBytes);
+  platform::own_free(std::exchange(block.handles, nullptr), slot_class.slots_per_block * sizeof(void*));
+  platform::own_free(std::exchange(block.births, nullptr), slot_class.slots_per_block * sizeof(std::uint32_t));
+  block.noted = false;
+  block.checksum = 0;
+  heap.activities[index] = 0;
+  clear_shapes(span);
+  block.slot_class.store(nullptr, std::memory_order_relaxed);
+  block_pool::give_back(heap.range(span));
+}
+
+void unlist(BlockIndex index) {
+  Block& block = heap.blocks[index];
+  if (block.list == 0) return;
+  (block.previous != kNoBlock ? heap.blocks[block.previous].next : class_of(index).lists[block.list - 1]) = block.next;
+  if (block.next != kNoBlock) heap.blocks[block.next].previous = block.previous;
+  block.list = 0;
+}
+
+void relist(BlockIndex index) {
+  Block& block = heap.blocks[index];
+  SlotClass& slot_class = class_of(index);
+  const unsigned taken = slot_class.slots_per_block - block.free_slots;
+  const unsigned level = taken * kFillLevels / slot_class.slots_per_block;
+  if (taken != 0 && block.list == level + 1) return;
+  unlist(index);
+  if (taken == 0) {
+    release_block(index);
+  } else if (level < kFillLevels) {
+    block.list = static_cast<std::uint8_t>(level + 1);
+    block.previous = kNoBlock;
+    block.next = std::exchange(slot_class.lists[level], index);
+    if (block.next != kNoBlock) heap.blocks[block.next].previous = index;
+  }
+}
+
+BlockIndex fullest_block(const SlotClass& slot_class, unsigned fill_limit) {
+  for (unsigned level = fill_limit; level-- > 0;) {
+    if (slot_class.lists[level] != kNoBlock) return slot_class.lists[level];
+  }
+  return kNoBlock;
+}
+
+void touch_block(BlockIndex block, std::uint8_t activities) {
+  const SlotClass& slot_class = class_of(block);
+  const Type& type = *slot_class.type;
+  if (type.kind == Kind::malloc && !slot_class.is_large() && !heap.blocks[block].noted) {
+    activities |= static_cast<std::uint8_t>((&slot_class - type.classes.data() + 1) << activity::kClassShift);
+  }
+  // Release: free() relies on the block's sweep when it sees the class here.
+  if ((heap.activities[block] & activities) != activities) {
+    __atomic_store_n(&heap.activities[block], heap.activities[block] | activities, __ATOMIC_RELEASE);
+  }
+}
+
+void make_noted(BlockIndex block) {
+  heap.blocks[block].noted = true;
+  __atomic_store_n(&heap.activities[block], heap.activities[block] & (activity::kYoung | activity::kAllocatedIn),
+                   __ATOMIC_RELAXED);
+}
+
+void set_shape_flag(BlockIndex block, std::uint8_t flag, bool value) {
+  Shape shape = heap.shape(block);
+  shape.flags = static_cast<std::uint8_t>(value ? shape.flags | flag : shape.flags & ~flag);
+  heap.shapes[block].store(shape, std::memory_order_release);
+}
+
+void record_births(BlockIndex block, unsigned first, unsigned count) {
+  if (!options.verify) return;
+  std::uint32_t* births = __atomic_load_n(&heap.blocks[block].births, __ATOMIC_ACQUIRE);
+  if (births == nullptr) {
+    // Threads that share a block come here without its lock.
+    const Bytes size = class_of(block).slots_per_block * sizeof(std::uint32_t);
+    auto* made = static_cast<std::uint32_t*>(platform::own_allocate(size));
+    if (__atomic_compare_exchange_n(&heap.blocks[block].births, &births, made, false, __ATOMIC_ACQ_REL,
+                                    __ATOMIC_ACQUIRE)) {
+      births = made;
+    } else {
+      platform::own_free(made, size);
+    }
+  }
+  std::fill_n(births + first, count, heap.protections.load());
+}
+
+void release_empty_pages() {
+  for_each_block([](BlockIndex index, SlotClass& slot_class) {
+    const Block& block = heap.blocks[index];
+    const platform::Locked guard(*slot_class.lock);
+    const bool listed = block.slot_class == &slot_class && is_swept(index) && block.list != 0;
+    if (listed && block.free_slots * slot_class.slot_size >= kPageBytes) release_empty_pages(heap.slots_of(index));
+  });
+}
+
+}  // namespace gleaner::runtime

@@ -1,0 +1,224 @@
+// The heap's address range and its side tables: from any word to the slot that it points into.
+//
+// The range has two halves, for objects that may hold pointers and for those that cannot, so that write tracking passes
+// the second by. Both are cut into blocks. A block holds equal slots of one class, or part of one large object.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+
+#include "gleaner/detail/abi.hpp"
+#include "platform/units.hpp"
+#include "runtime/slot_state.hpp"
+
+namespace gleaner::runtime {
+
+inline constexpr Bytes kBlockBytes = detail::block_bytes;
+inline constexpr unsigned kPagesPerBlock = kBlockBytes / kPageBytes;
+inline constexpr unsigned kMostSlots = kBlockBytes / detail::smallest_slot;
+/// Programs keep tags above this, and so does a thread's cursor.
+inline constexpr Word kAddressMask = (Word{1} << 48) - 1;
+
+using BlockIndex = std::uint32_t;
+inline constexpr BlockIndex kNoBlock = ~BlockIndex{0};
+
+/// All that a marker needs of a block, in one word, so that it never sees half of a reuse. Zero for an unused block.
+struct alignas(8) Shape {
+  static constexpr std::uint8_t kScanned = 1;
+  static constexpr std::uint8_t kUnaligned = 2;  // Pointers count at any byte offset.
+  static constexpr std::uint8_t kLarge = 4;
+  static constexpr std::uint8_t kExplicit = 8;   // From malloc.
+  static constexpr std::uint8_t kAttached = 16;  // A slot may be the key of a weak map.
+  static constexpr std::uint8_t kSmall = 32;     // Neither large nor unused.
+  static constexpr std::uint8_t kDestructible = 64;
+  static constexpr std::uint8_t kMovable = 128;
+  static constexpr unsigned kColourUnit = 64;
+
+  /// 2^32 / slot_size, rounded up. In a large object: how many blocks back its first one is.
+  std::uint32_t reciprocal;
+  std::uint16_t slot_size;
+  /// Where the block's states start within their 2 KiB, so that blocks with few slots do not share cache sets.
+  std::uint8_t colour;
+  std::uint8_t flags;
+
+  [[nodiscard]] bool has(std::uint8_t flag) const { return (flags & flag) != 0; }
+  [[nodiscard]] unsigned slot_at(Bytes offset) const {
+    return static_cast<unsigned>((offset % kBlockBytes) * reciprocal >> 32);
+  }
+};
+
+struct SlotClass;
+struct Handle;
+
+/// The rest of what is known of a block, or of a large object at its first block. Under the class's lock.
+struct alignas(64) Block {
+  /// Null when unused. Stored last, with release, since the sweeper and the markers look at blocks without a lock.
+  std::atomic<SlotClass*> slot_class;
+  /// Stored with release after a sweep, for readers that then rely on its results without the lock.
+  std::atomic<std::uint32_t> swept_in;
+  BlockIndex next, previous;
+  /// Exact for malloc blocks. For others, as of the last sweep.
+  std::uint16_t free_slots;
+  /// Which of the class's lists holds it, plus one. Meaningless until the block is swept.
+  std::uint8_t list;
+  /// Has notes or handles, which free() and the sweeper must look at.
+  bool noted;
+  /// Its free slots are known to be zero.
+  bool pristine;
+  /// Of a large object, spare byte included. Markers read it without the lock.
+  std::atomic<Bytes> large_size;
+  /// One per slot, or null. Under the references lock as well.
+  Handle** handles;
+  /// Of the contents of its quarantined slots.
+  std::uint64_t checksum;
+  /// With verify=on: the value of `heap.protections` when each slot was taken.
+  std::uint32_t* births;
+};
+
+/// What happened to a block since the last collection. Under the class's lock; free() reads it without.
+namespace activity {
+/// May hold young or cached slots.
+inline constexpr std::uint8_t kYoung = 1;
+inline constexpr std::uint8_t kAllocatedIn = 2;
+/// Above these: the size class plus one, if free() may take its fast path.
+inline constexpr unsigned kClassShift = 2;
+}  // namespace activity
+
+enum class Half : std::uint8_t { scanned, pointer_free };
+
+struct BlockSpan {
+  BlockIndex begin, end;
+};
+
+struct Slot {
+  Address address;
+  Bytes size;
+  Life* life;
+  BlockIndex block;
+  unsigned index;
+
+  explicit operator bool() const { return life != nullptr; }
+  [[nodiscard]] Range range() const { return Range::sized(address, size); }
+  [[nodiscard]] bool in_use() const { return life != nullptr && life::in_use(life::load(life)); }
+  [[nodiscard]] detail::trailer& trailer() const {
+    return *(address + size - sizeof(detail::trailer)).as<detail::trailer>();
+  }
+};
+
+/// The slots of one block. A large object counts as one slot.
+struct Slots {
+  Address start;
+  Bytes size;
+  Life* life;
+  BlockIndex block;
+  unsigned count;
+
+  Slot operator[](unsigned index) const { return {start + index * size, size, life + index, block, index}; }
+  template <class Visit>
+  void for_each(platform::BytePattern pattern, Visit visit) const {
+    platform::for_each_match(life, 0, count, pattern, [&](unsigned index) { visit((*this)[index]); });
+  }
+  template <class Visit>
+  void for_each_in_use(Visit visit) const {
+    for_each(life::kIsOld, visit);
+    for_each(life::kIsYoung, visit);
+  }
+};
+
+struct HeapMap {
+  // Set once by reserve(). Until then `size` is zero, and no address is in the heap.
+  Address base;
+  Bytes size = 0;
+  std::atomic<Shape>* shapes = nullptr;
+  Life* lives = nullptr;
+  std::uint8_t* activities = nullptr;
+  /// The state of a new object. Changed only in pauses.
+  Life new_life = life::kNew;
+  Block* blocks = nullptr;
+  Notes* notes = nullptr;
+  Range reserved;
+  /// One past the highest block ever used in each half. Only grows, under the pool's lock, with release: the tables
+  /// below it are accessible.
+  std::array<std::atomic<BlockIndex>, 2> tops{};
+  /// Counts the times that pages were write-protected, for the verifier.
+  std::atomic<std::uint32_t> protections = 0;
+
+  [[nodiscard]] bool reserve();
+  /// Makes the pages of `range`, and their table entries, accessible.
+  [[nodiscard]] bool commit(Range range) const;
+
+  [[nodiscard]] bool contains(Address address) const { return address - base < size; }
+  [[nodiscard]] Range range() const { return Range::sized(base, size); }
+  [[nodiscard]] Range range(Half half) const {
+    return Range::sized(base + (half == Half::scanned ? 0 : size / 2), size / 2);
+  }
+  [[nodiscard]] Range range(BlockSpan span) const { return {start_of(span.begin), start_of(span.end)}; }
+  [[nodiscard]] BlockIndex block_at(Address address) const {
+    return static_cast<BlockIndex>((address - base) / kBlockBytes);
+  }
+  [[nodiscard]] Address start_of(BlockIndex block) const { return base + block * kBlockBytes; }
+  [[nodiscard]] BlockSpan used(Half half) const {
+    return {block_at(range(half).begin), tops[static_cast<unsigned>(half)].load(std::memory_order_acquire)};
+  }
+  [[nodiscard]] Shape shape(BlockIndex block) const { return shapes[block].load(std::memory_order_acquire); }
+  [[nodiscard]] Life* lives_of(BlockIndex block, Shape shape) const {
+    return lives + Bytes{block} * kMostSlots + Bytes{shape.colour} * Shape::kColourUnit;
+  }
+  [[nodiscard]] Notes& notes_of(const Slot& slot) const { return notes[slot.life - lives]; }
+  /// Reads without touching the table's page unless it is in use.
+  [[nodiscard]] bool has_note(const Slot& slot, Notes note) const {
+    return blocks[slot.block].noted && (notes_of(slot) & note) != 0;
+  }
+
+  /// The slots of a block. For any block of a large object, that object. None for an unused block.
+  [[nodiscard]] Slots slots_of(BlockIndex block) const {
+    const Shape found = shape(block);
+    if (found.has(Shape::kLarge)) {
+      block -= found.reciprocal;
+      return {start_of(block), blocks[block].large_size.load(std::memory_order_relaxed), lives_of(block, {}), block, 1};
+    }
+    const auto count = static_cast<unsigned>(kBlockBytes * found.reciprocal >> 32);
+    return {start_of(block), found.slot_size, lives_of(block, found), block, count};
+  }
+
+  /// The slot that `address` points into, in whatever state.
+  [[nodiscard]] Slot find(Address address) const {
+    if (!contains(address)) return {};
+    const Slots slots = slots_of(block_at(address));
+    if (slots.count <= 1) return slots.count == 1 ? slots[0] : Slot{};
+    const unsigned index = shape(slots.block).slot_at(address - base);
+    return index < slots.count ? slots[index] : Slot{};
+  }
+};
+
+extern constinit HeapMap heap;
+
+/// The blocks in use at one moment, numbered without a gap so that threads can share them out.
+class BlockList {
+ public:
+  constexpr BlockList() = default;
+  static BlockList all() { return {heap.used(Half::scanned), heap.used(Half::pointer_free)}; }
+
+  [[nodiscard]] std::size_t size() const { return (low_.end - low_.begin) + (high_.end - high_.begin); }
+  BlockIndex operator[](std::size_t position) const {
+    return static_cast<BlockIndex>(position < low_.end ? position : position - low_.end + high_.begin);
+  }
+
+ private:
+  BlockList(BlockSpan low, BlockSpan high) : low_(low), high_(high) {}
+  BlockSpan low_{}, high_{};
+};
+
+/// Calls `visit(block, slot_class)` for each block of small slots and the first block of each large object.
+template <class Visit>
+void for_each_block(Visit visit) {
+  const BlockList all = BlockList::all();
+  for (std::size_t position = 0; position < all.size(); ++position) {
+    const BlockIndex block = all[position];
+    if (SlotClass* slot_class = heap.blocks[block].slot_class.load(std::memory_order_acquire))
+      visit(block, *slot_class);
+  }
+}
+
+}  // namespace gleaner::runtime

@@ -1,0 +1,74 @@
+// The heap's running totals. They steer policy and feed stats(), and order nothing, so every access is relaxed.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <limits>
+
+#include "gleaner/control.hpp"
+#include "platform/units.hpp"
+
+namespace gleaner::runtime {
+
+template <class T>
+class Relaxed {
+ public:
+  constexpr Relaxed(T value = {}) : value_(value) {}
+  operator T() const { return value_.load(std::memory_order_relaxed); }
+  Relaxed& operator=(T value) {
+    value_.store(value, std::memory_order_relaxed);
+    return *this;
+  }
+  void operator+=(T delta) { value_.fetch_add(delta, std::memory_order_relaxed); }
+  void operator-=(T delta) { value_.fetch_sub(delta, std::memory_order_relaxed); }
+  T exchange(T value) { return value_.exchange(value, std::memory_order_relaxed); }
+
+ private:
+  std::atomic<T> value_;
+};
+
+inline constexpr Bytes kUnlimited = std::numeric_limits<Bytes>::max() / 4;
+
+struct Ledger {
+  /// In slots that are not free. Threads add their part late, so it may dip below zero: read it through used().
+  alignas(64) Relaxed<Bytes> used_bytes;
+  Relaxed<Bytes> allocated_bytes;
+  /// Counts toward `used_trigger`: the references made since the last collection, as bytes.
+  Relaxed<Bytes> reference_weight;
+  /// The collector wants to act once used() or `allocated_bytes` reaches these.
+  Relaxed<Bytes> used_trigger = kUnlimited;
+  Relaxed<Bytes> allocated_trigger = kUnlimited;
+  /// From here on, allocators wait a little for the concurrent marker.
+  Relaxed<Bytes> pacing_trigger = kUnlimited;
+  /// The most that the heap's blocks may come to, when a collected object or a malloc block asks for more.
+  Relaxed<Bytes> collected_limit = kUnlimited;
+  Relaxed<Bytes> malloc_limit = kUnlimited;
+  /// Collected objects go only into blocks below this fill level, by Half. Fuller ones cost more than they give.
+  std::array<Relaxed<unsigned>, 2> fill_limits{7U, 7U};
+
+  alignas(64) Relaxed<Bytes> reclaimed_bytes;
+  Relaxed<Bytes> live_bytes;
+  Relaxed<Bytes> moved_bytes;
+  Relaxed<Bytes> promoted_bytes;
+  Relaxed<std::uint64_t> young_collections;
+  Relaxed<std::uint64_t> mixed_collections;
+  Relaxed<std::uint64_t> concurrent_cycles;
+  Relaxed<std::uint64_t> full_collections;
+  Relaxed<std::uint64_t> skipped_collections;
+  Relaxed<std::uint64_t> destructors_run;
+  Relaxed<std::uint64_t> pauses;
+  Relaxed<Duration> total_pause;
+  Relaxed<Duration> longest_pause;
+
+  [[nodiscard]] Bytes used() const { return used_bytes < kUnlimited ? Bytes{used_bytes} : 0; }
+  [[nodiscard]] bool is_due(Bytes upcoming) const {
+    return used() + reference_weight + upcoming >= used_trigger || allocated_bytes + upcoming >= allocated_trigger;
+  }
+};
+
+extern constinit Ledger ledger;
+
+/// Takes no lock, and stops no thread.
+statistics read_statistics();
+
+}  // namespace gleaner::runtime

@@ -1,0 +1,74 @@
+#include "runtime/quarantine.hpp"
+
+#include "platform/message.hpp"
+#include "runtime/blocks.hpp"
+#include "runtime/options.hpp"
+#include "runtime/sweep.hpp"
+
+namespace gleaner::runtime {
+namespace {
+
+/// The trace before this sweep did not know of a hidden block, which may lead to blocks of any size.
+constinit Relaxed<std::uint32_t> reprieved_sweep;
+
+bool may_hold_guard_page(const Slot& slot) { return slot.size >= kPageBytes && heap_has_guard_pages; }
+
+/// Of the first page only: the rest of a big block may never have been touched.
+std::uint64_t checksum(const Slot& slot) {
+  std::uint64_t sum = 0;
+  const Address end = slot.address + std::min(slot.size, kPageBytes);
+  for (Address at = slot.address; at < end; at += sizeof(Word)) sum = std::rotl(sum, 7) + at.load();
+  return sum * (slot.address.value() | 1);
+}
+
+void learn(BlockIndex block, const char* action) {
+  SlotClass& slot_class = class_of(block);
+  if (slot_class.hides_pointers.exchange(true)) return;
+  reprieved_sweep = sweep_epoch;
+  platform::warn(
+      "the program %s a block of %s %zu bytes to which no pointer could be found, so it hides pointers; "
+      "blocks of that size will not be reclaimed",
+      action, slot_class.is_large() ? "at least" : "under",
+      slot_class.is_large() ? detail::largest_slot : slot_class.slot_size);
+}
+
+}  // namespace
+
+constinit Relaxed<bool> heap_has_guard_pages;
+
+void quarantine_leaks(const Slots& slots) {
+  Block& block = heap.blocks[slots.block];
+  std::uint64_t before = 0;
+  std::uint64_t after = 0;
+  const auto is_leak = [](const Slot& slot) {
+    return dead_after(Trace::whole).matches(*slot.life) && !heap.has_note(slot, note::kDeferred);
+  };
+  if (block.noted) {
+    slots.for_each(life::kIsOld, [&](const Slot& slot) {
+      if (!heap.has_note(slot, note::kQuarantineMask)) return;
+      if (!may_hold_guard_page(slot)) before += checksum(slot);
+      if (!is_leak(slot)) heap.notes_of(slot) &= ~note::kQuarantineMask;
+    });
+    if (before != block.checksum && !may_hold_guard_page(slots[0])) learn(slots.block, "wrote to");
+  }
+  const bool keep_all =
+      options.leaks == LeakPolicy::report || reprieved_sweep == sweep_epoch || may_hold_guard_page(slots[0]);
+  if (keep_all || options.quarantine > 0) {
+    slots.for_each(dead_after(Trace::whole), [&](const Slot& slot) {
+      if (!is_leak(slot)) return;
+      const unsigned held = heap.notes_of(slot) & note::kQuarantineMask;
+      if (held >= options.quarantine && !keep_all) return;
+      make_noted(slots.block);
+      if (held < note::kQuarantineMask) ++heap.notes_of(slot);
+      *slot.life |= life::kDoomed;
+      if (!may_hold_guard_page(slot)) after += checksum(slot);
+    });
+  }
+  block.checksum = after;
+}
+
+void check_not_quarantined(const Slot& slot, const char* action) {
+  if (heap.has_note(slot, note::kQuarantineMask)) learn(slot.block, action);
+}
+
+}  // namespace gleaner::runtime

@@ -1,0 +1,169 @@
+#include "runtime/sweep.hpp"
+
+#include "runtime/blocks.hpp"
+#include "runtime/destructors.hpp"
+#include "runtime/ledger.hpp"
+#include "runtime/options.hpp"
+#include "runtime/quarantine.hpp"
+#include "runtime/references.hpp"
+
+namespace gleaner::runtime {
+namespace {
+
+using platform::ByteVector;
+using platform::each;
+
+// `blocks_to_sweep` changes only in pauses.
+constinit BlockList blocks_to_sweep;
+constinit std::atomic<std::size_t> claimed{0}, finished{0};
+constinit Relaxed<Bytes> live_total, doomed_total, freed_total;
+
+struct Counts {
+  unsigned kept, doomed, freed, uncached;
+};
+
+/// Destructors and references of the slots that `trace` did not reach.
+void settle_unreached(const Slots& slots, const Type& type, Trace trace) {
+  if (options.fault == Fault::missed_sweep && slots.block % 2 == 0) {
+    slots.for_each(unreached_by(trace), [&](const Slot& slot) { *slot.life &= static_cast<Life>(~bit_of(trace)); });
+  }
+  const bool noted = heap.blocks[slots.block].noted;
+  if (!noted && type.destroy == nullptr) return;
+  DestructorBatch batch(trace);
+  slots.for_each(unreached_by(trace), [&](const Slot& slot) {
+    if ((*slot.life & life::kDoomed) != 0) {
+      if (noted) clear_references(slot);
+      if (type.destroy != nullptr && slot.trailer() != 0) batch.add(slot);
+    } else if (noted) {
+      forget_references(slot);
+      heap.notes_of(slot) = 0;
+    }
+  });
+}
+
+/// Frees the dead and cached slots, and passes the state of the others through `survive`.
+template <class Survive>
+Counts rewrite(const Slots& slots, Trace trace, Survive survive) {
+  platform::LaneCounter kept, doomed, freed, uncached;
+  const ByteVector unreached = each(bit_of(trace));
+  const ByteVector spared = unreached | each(life::kDoomed);
+  for (unsigned at = 0; at < slots.count; at += platform::kVectorBytes) {
+    const ByteVector states = platform::load_bytes(slots.life + at);
+    const ByteVector is_dead = (states & spared) == unreached;
+    const ByteVector is_doomed = (states & spared) == spared;
+    const ByteVector is_cached = states == each(life::kCached);
+    const ByteVector is_kept = ~(is_dead | is_cached | (states == each(life::kFree)));
+    kept.add(is_kept);
+    doomed.add(is_doomed);
+    freed.add(is_dead);
+    uncached.add(is_cached);
+    platform::store_bytes(slots.life + at, survive(states, is_kept, is_doomed) & is_kept);
+  }
+  return {kept.total(), doomed.total(), freed.total(), uncached.total()};
+}
+
+void file(const Slots& slots, Counts counts) {
+  Block& block = heap.blocks[slots.block];
+  block.pristine = false;
+  block.free_slots = static_cast<std::uint16_t>(slots.count - counts.kept);
+  if (counts.freed + counts.uncached != 0) {
+    ledger.used_bytes -= (counts.freed + counts.uncached) * slots.size;
+    ledger.reclaimed_bytes += counts.freed * slots.size;
+  }
+}
+
+void sweep_whole(BlockIndex index, SlotClass& slot_class) {
+  const Slots slots = heap.slots_of(index);
+  if (slot_class.type->kind == Kind::malloc && options.leaks != LeakPolicy::keep) quarantine_leaks(slots);
+  settle_unreached(slots, *slot_class.type, Trace::whole);
+  const Counts counts =
+      rewrite(slots, Trace::whole, [](ByteVector, ByteVector, ByteVector) { return each(life::kOld | life::kWhite); });
+  file(slots, counts);
+  live_total += (counts.kept - counts.doomed) * slots.size;
+  if (counts.doomed != 0) doomed_total += counts.doomed * slots.size;
+  if (counts.freed != 0) freed_total += counts.freed * slots.size;
+  heap.blocks[index].list = 0;
+  heap.blocks[index].swept_in.store(sweep_epoch, std::memory_order_release);
+  relist(index);
+}
+
+}  // namespace
+
+constinit std::uint32_t sweep_epoch = 0;
+
+void begin_sweep() {
+  ++sweep_epoch;
+  for_each_class([](SlotClass& slot_class) { slot_class.lists.fill(kNoBlock); });
+  for (const Half half : {Half::scanned, Half::pointer_free}) {
+    const BlockSpan used = heap.used(half);
+    std::fill(heap.activities + used.begin, heap.activities + used.end, 0);
+  }
+  blocks_to_sweep = BlockList::all();
+  restart_sweep();
+  for (Relaxed<Bytes>* total : {&live_total, &doomed_total, &freed_total}) *total = 0;
+}
+
+void sweep_if_needed(BlockIndex block) {
+  SlotClass* slot_class = heap.blocks[block].slot_class.load(std::memory_order_acquire);
+  if (slot_class == nullptr || is_swept(block)) return;
+  const platform::Locked guard(*slot_class->lock);
+  // If the block has changed hands since, it was swept on the way.
+  if (!is_swept(block)) sweep_whole(block, *slot_class);
+}
+
+bool is_sweeping() { return claimed.load(std::memory_order_relaxed) < blocks_to_sweep.size(); }
+
+bool sweep_some(std::size_t blocks) {
+  const std::size_t total = blocks_to_sweep.size();
+  if (!is_sweeping()) return false;
+  const std::size_t first = std::min(claimed.fetch_add(blocks, std::memory_order_relaxed), total);
+  const std::size_t end = std::min(first + blocks, total);
+  for (std::size_t position = first; position < end; ++position) sweep_if_needed(blocks_to_sweep[position]);
+  finished.fetch_add(end - first, std::memory_order_release);
+  return true;
+}
+
+SweepTotals finish_sweep() {
+  while (sweep_some(64)) {
+  }
+  while (finished.load(std::memory_order_acquire) < blocks_to_sweep.size()) platform::yield_processor();
+  return {live_total, doomed_total, freed_total};
+}
+
+void restart_sweep() { claimed = finished = 0; }
+
+bool YoungSweep::sweep(BlockIndex block) {
+  const Slots slots = heap.slots_of(block);
+  settle_unreached(slots, *class_of(block).type, Trace::young);
+
+  // Doomed objects die at the next collection, so they take no survivor space and are promoted only as a last resort.
+  const ByteVector last_young_age = each(room_ > 0 ? static_cast<Life>(tenuring_age_) : 0) - 2;
+  platform::LaneCounter staying, promoting;
+  const Counts counts = rewrite(slots, Trace::young, [&](ByteVector states, ByteVector is_kept, ByteVector is_doomed) {
+    const ByteVector is_young = is_kept & ((states & each(life::kYoung)) != 0);
+    if (platform::lanes(is_young) == 0) return states;
+    const ByteVector ages = states & each(life::kAgeMask);
+    for (unsigned reached = platform::lanes(is_young & ~is_doomed); reached != 0; reached &= reached - 1) {
+      by_age[static_cast<unsigned>(ages[std::countr_zero(reached)])] += slots.size;
+    }
+    const ByteVector stays = is_young & (is_doomed ? ages < life::kOldestAge : ages <= last_young_age);
+    staying.add(stays);
+    promoting.add(is_young & ~stays);
+    const ByteVector older = ((states & ~each(life::kDoomed)) + 1) | each(life::kUnreached);
+    return stays ? older : is_young ? (states & each(life::kWhite)) | each(life::kOld) : states;
+  });
+
+  const unsigned stayed = staying.total();
+  const unsigned moved_up = promoting.total();
+  room_ = saturating_sub(room_, saturating_sub(stayed, counts.doomed) * slots.size);
+  promoted += moved_up * slots.size;
+  totals.live += (stayed + moved_up - counts.doomed) * slots.size;
+  totals.doomed += counts.doomed * slots.size;
+  totals.freed += counts.freed * slots.size;
+  heap.activities[block] = stayed != 0 ? activity::kYoung : 0;
+  file(slots, counts);
+  relist(block);
+  return moved_up != 0;
+}
+
+}  // namespace gleaner::runtime
