@@ -1,0 +1,168 @@
+#include "runtime/allocation.hpp"
+
+#include <cerrno>
+
+#include "platform/message.hpp"
+#include "runtime/options.hpp"
+#include "runtime/sweep.hpp"
+
+namespace gleaner::runtime {
+namespace {
+
+using platform::Locked;
+
+/// A run is zeroed when it is taken, and should still be in the first-level cache when it is used.
+constexpr Bytes kLongestRun = 4_KiB;
+constexpr Bytes kFirstAppetite = 512;
+
+/// Claims more slots of the class's current block.
+[[gnu::noinline]] bool renew_claim(ThreadHeap& thread, SlotClass& slot_class) {
+  const Locked guard(*slot_class.lock);
+  if (slot_class.current == kNoBlock) {
+    const BlockIndex block =
+        block_with_room(slot_class, ledger.fill_limits[slot_class.type->has(detail::scanned) ? 0 : 1]);
+    if (block == kNoBlock) return false;
+    unlist(block);
+    touch_block(block, activity::kYoung | activity::kAllocatedIn);
+    // If another thread set one meanwhile, the rest of that block waits for its sweep.
+    slot_class.current = block;
+    slot_class.next_slot = 0;
+  }
+  Claim& claim = thread.claims[slot_class.id];
+  if (!claim.active) thread.active_classes.push_back(slot_class.id);
+  const Bytes appetite = std::clamp<Bytes>(Bytes{claim.appetite} * 4, kFirstAppetite, kBlockBytes);
+  const Slots slots = heap.slots_of(slot_class.current);
+  const unsigned first = slot_class.next_slot;
+  slot_class.next_slot = std::min(slots.count, first + static_cast<unsigned>(appetite / slots.size) + 1);
+  claim = {slots.life + first,
+           slots.life + slot_class.next_slot,
+           slots[first].address,
+           static_cast<std::uint32_t>(appetite),
+           heap.blocks[slots.block].pristine,
+           true};
+  if (slot_class.next_slot == slots.count) slot_class.current = kNoBlock;
+  return true;
+}
+
+/// The first state from `from` on that is free, or is not, and at most `end`.
+Life* skip_until(Life* from, Life* end, bool free) {
+  for (; from < end; from += platform::kVectorBytes) {
+    const unsigned found = platform::lanes(platform::load_bytes(from) == 0) ^ (free ? 0 : 0xffff);
+    if (found != 0) return std::min(from + std::countr_zero(found), end);
+  }
+  return end;
+}
+
+/// Takes the next run of free slots, hands out its first, and leaves the rest to the inline path.
+Address take_run(SlotClass& slot_class) {
+  ThreadHeap& thread = own_heap_with_cursors();
+  const Bytes size = slot_class.slot_size;
+  if (void* slot = nullptr; static_cast<std::int64_t>(thread.cursors[slot_class.id]) < 0) {
+    detail::take_slot(slot_class.id, size, slot);
+    return Address::of(slot);
+  }
+  if (slot_class.id >= thread.claims.size()) thread.claims.resize(slot_class.id + 1);
+  Claim& claim = thread.claims[slot_class.id];
+  Life* first = skip_until(claim.next, claim.end, true);
+  while (first == claim.end) {
+    if (!renew_claim(thread, slot_class)) return {};
+    first = skip_until(claim.next, claim.end, true);
+  }
+  const Bytes longest = options.collect_every != 0 ? std::min(kLongestRun, options.collect_every / 4) : kLongestRun;
+  Life* end =
+      skip_until(first, std::min(claim.end, first + longest * slot_class.slots_per_block / kBlockBytes + 1), false);
+
+  const auto count = static_cast<Bytes>(end - first);
+  const Address start = claim.address + static_cast<Bytes>(first - claim.next) * size;
+  claim.next = end;
+  claim.address = start + count * size;
+  if (!claim.pristine) zero_slot(start, count * size);
+  if (options.verify) record_births(heap.block_at(start), heap.find(start).index, static_cast<unsigned>(count));
+  std::atomic_signal_fence(std::memory_order_release);  // With x86's order of stores: markers see no stale trailer.
+  std::memset(first, heap.new_life, count);
+  thread.cursors[slot_class.id] = (start + size).value() - (count - 1) * detail::cursor_count_unit;
+  thread.unsettled += count * size;
+  thread.credit -= static_cast<std::int64_t>(count * size);
+  return start;
+}
+
+/// Sweeps until `satisfied()` or a block is freed. The bound keeps one allocation short, and lets the heap grow by at
+/// most one block for each 256 that turn out to be full.
+template <class Satisfied>
+void sweep_for_room(Satisfied satisfied) {
+  constexpr unsigned kSteps = 16, kBlocksPerStep = 16;
+  const Bytes before = block_pool::bytes_in_use();
+  for (unsigned step = 0; step < kSteps && sweep_some(kBlocksPerStep); ++step) {
+    if (satisfied(saturating_sub(before, block_pool::bytes_in_use()))) break;
+  }
+}
+
+}  // namespace
+
+constinit std::atomic<bool> started{false};
+
+void start_runtime() {
+  static constinit platform::Lock lock;
+  const NoStop no_stop;
+  const Locked guard(lock);
+  if (started.load(std::memory_order_relaxed)) return;
+  const int saved_errno = errno;
+  load_options();
+  if (!heap.reserve()) platform::fatal("no address space for a heap; raise `ulimit -v`");
+  create_explicit_types();
+  collector::start();
+  errno = saved_errno;
+  started.store(true, std::memory_order_release);
+}
+
+void settle_and_check(Bytes upcoming) {
+  {
+    const NoStop no_stop;
+    settle(own_heap());
+  }
+  const bool due = ledger.is_due(upcoming) || ledger.used() + upcoming >= ledger.pacing_trigger;
+  if (due && gate.depth == 0) collector::checkpoint(upcoming);
+}
+
+BlockIndex block_with_room(SlotClass& slot_class, unsigned fill_limit) {
+  BlockIndex block = fullest_block(slot_class, fill_limit);
+  if (block == kNoBlock && is_sweeping()) {
+    slot_class.lock->unlock();
+    sweep_for_room([&](Bytes freed) {
+      const Locked guard(*slot_class.lock);
+      return freed > 0 || fullest_block(slot_class, fill_limit) != kNoBlock;
+    });
+    slot_class.lock->lock();
+    block = fullest_block(slot_class, fill_limit);
+  }
+  if (block == kNoBlock) block = add_block(slot_class);
+  return block != kNoBlock ? block : fullest_block(slot_class, kFillLevels);
+}
+
+Address allocate_large(SlotClass& slot_class, Bytes size, Bytes alignment, bool zeroed) {
+  Range dirty;
+  const Address start = allocate_with_retry(size, [&] {
+    ThreadHeap& thread = own_heap();
+    sweep_for_room([&](Bytes freed) { return freed >= size; });
+    const Locked guard(*slot_class.lock);
+    const LargeObject object = add_large(slot_class, size, alignment);
+    if (object.slot) thread.credit -= static_cast<std::int64_t>(size);
+    dirty = object.dirty;
+    return object.slot.address;
+  });
+  // Outside the NoStop, since this may take milliseconds.
+  if (zeroed && !dirty.empty()) std::memset(dirty.begin.as(), 0, dirty.size());
+  return start;
+}
+
+Address allocate_collected(const Type& type, Bytes bytes, Bytes alignment) {
+  if (bytes > kLargestRequest) return {};
+  SlotClass& slot_class = class_for(type, bytes, alignment);
+  if (slot_class.is_large()) {
+    return allocate_large(slot_class, round_up(bytes + (type.has(detail::array) ? 1 : 0), detail::smallest_slot),
+                          alignment, true);
+  }
+  return allocate_with_retry(slot_class.slot_size, [&] { return take_run(slot_class); });
+}
+
+}  // namespace gleaner::runtime

@@ -1,0 +1,69 @@
+// The slow path that every allocation shares: start-up, accounting, collecting in time, and trying again.
+#pragma once
+
+#include "runtime/blocks.hpp"
+#include "runtime/collector.hpp"
+#include "runtime/ledger.hpp"
+#include "runtime/safepoint.hpp"
+#include "runtime/thread_heap.hpp"
+
+namespace gleaner::runtime {
+
+/// Larger requests are refused at once.
+inline constexpr Bytes kLargestRequest = Bytes{1} << 46;
+
+extern constinit std::atomic<bool> started;
+void start_runtime();
+/// Reads the options and reserves the heap, unless that is done. Exits with a message if there is no room.
+inline void ensure_started() {
+  if (!started.load(std::memory_order_acquire)) [[unlikely]] {
+    start_runtime();
+  }
+}
+
+/// Settles the thread's account, and lets the collector act if the heap has grown enough.
+void settle_and_check(Bytes upcoming);
+
+/// Calls `attempt()`, which gives an address or null, inside a NoStop, and collects for as long as that may help.
+template <class Attempt>
+[[gnu::always_inline]] inline Address allocate_with_retry(Bytes bytes, Attempt attempt) {
+  if (allocating_heap->credit < static_cast<std::int64_t>(bytes)) settle_and_check(bytes);
+  for (unsigned failures = 1;; ++failures) {
+    Address result;
+    {
+      const NoStop no_stop;
+      result = attempt();
+    }
+    if (result || gate.depth != 0 || !collector::recover(bytes, failures)) [[likely]] {
+      return result;
+    }
+  }
+}
+
+/// The fullest block of the class below `fill_limit`, or a new one, or kNoBlock. The caller holds the class's lock,
+/// which this drops while it sweeps.
+BlockIndex block_with_room(SlotClass& slot_class, unsigned fill_limit);
+
+/// An object of its own blocks, of exactly `size` bytes.
+Address allocate_large(SlotClass& slot_class, Bytes size, Bytes alignment, bool zeroed);
+
+/// A zeroed slot of more than `bytes` for an array type, or of `bytes` for another.
+Address allocate_collected(const Type& type, Bytes bytes, Bytes alignment);
+
+/// `size` is a multiple of 8, and at least 16. Gives `start`, so that malloc can end in a jump to memset.
+inline Address zero_slot(Address start, Bytes size) {
+  char* bytes = start.as<char>();
+  if (size <= 32) {
+    std::memset(bytes, 0, 16);
+    std::memset(bytes + size - 16, 0, 16);
+  } else if (size <= 64) {
+    std::memset(bytes, 0, 32);
+    std::memset(bytes + size - 32, 0, 32);
+  } else {
+    asm("" : "+r"(size));  // Or the compiler, knowing a bound, picks a slow `rep stos` over libc's routine.
+    return Address::of(std::memset(bytes, 0, size));
+  }
+  return start;
+}
+
+}  // namespace gleaner::runtime

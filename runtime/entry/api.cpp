@@ -1,0 +1,144 @@
+// The entry points behind include/gleaner.
+
+#include <cerrno>
+
+#include "collectors/driver.hpp"
+#include "gleaner/control.hpp"
+#include "runtime/destructors.hpp"
+#include "runtime/explicit_blocks.hpp"
+#include "runtime/references.hpp"
+
+namespace gleaner::detail {
+
+using runtime::heap;
+using runtime::NoStop;
+using runtime::Slot;
+
+namespace {
+
+/// What a handle costs the pause that retires it, in bytes of allocation.
+constexpr Bytes kReferenceWeight = 128;
+
+/// Makes young collections come sooner when references are being made, so that each has a bounded number to clear.
+void count_reference() { runtime::ledger.reference_weight += kReferenceWeight; }
+
+}  // namespace
+
+extern "C" {
+
+void* gleaner_allocate(type_info* type, std::size_t bytes, std::size_t cursor) noexcept {
+  // Each failed take counts up, and must not come round to look like a run.
+  if (static_cast<std::int64_t>(__atomic_load_n(&gleaner_cursors[cursor], __ATOMIC_RELAXED)) > 0) {
+    __atomic_store_n(&gleaner_cursors[cursor], 0, __ATOMIC_RELAXED);
+  }
+  return gleaner_allocate_aligned(type, type->slot_size != 0 ? type->slot_size : bytes, type->alignment);
+}
+
+void* gleaner_allocate_aligned(type_info* type, std::size_t bytes, std::size_t alignment) noexcept {
+  runtime::ensure_started();
+  const runtime::Type* registered = runtime::type_of(*type);
+  return registered != nullptr ? runtime::allocate_collected(*registered, bytes, alignment).as() : nullptr;
+}
+
+void* gleaner_allocate_uncollectable(std::size_t bytes, std::size_t alignment) noexcept {
+  return runtime::allocate_explicit(runtime::Kind::uncollectable, bytes, alignment, true).as();
+}
+
+void* gleaner_slot_end(const void* object) noexcept { return heap.find(Address::of(object)).range().end.as(); }
+
+void gleaner_arm(const volatile void* object, trailer armed) noexcept {
+  heap.find(Address::of(object)).trailer() = armed;
+}
+
+void gleaner_adopt(const void* base) noexcept {
+  const Slot slot = heap.find(Address::of(base));
+  if (!slot.in_use() || !runtime::type_of(slot).has(self_arming)) return;
+  // Bases are constructed before members. A member of an earlier base may come first, but never lies at the start.
+  if (slot.trailer() == 0 || slot.address == Address::of(base)) slot.trailer() = Address::of(base) - slot.address + 1;
+}
+
+void gleaner_delete(const volatile void* object) noexcept {
+  if (object == nullptr) return;
+  const Slot slot = heap.find(Address::of(object));
+  if (!slot.in_use() || runtime::type_of(slot).is_explicit()) {
+    return platform::warn("gc_delete(%p): not a collected object, or deleted already; ignored",
+                          Address::of(object).as());
+  }
+  runtime::destroy_once(slot);
+  runtime::free_by_hand(slot.address, "gc_delete");
+}
+
+void gleaner_free(const volatile void* object) noexcept {
+  if (object != nullptr) runtime::free_by_hand(Address::of(object), "delete");
+}
+
+void gleaner_collect() noexcept {
+  runtime::ensure_started();
+  collectors::collect_everything();
+}
+
+std::size_t gleaner_run_destructors() noexcept { return runtime::run_pending_destructors(); }
+
+bool gleaner_on_heap(const volatile void* pointer) noexcept { return heap.find(Address::of(pointer)).in_use(); }
+
+weak_handle gleaner_weak_make(const volatile void* target) noexcept {
+  const NoStop no_stop;
+  count_reference();
+  return runtime::make_weak(Address::of(target));
+}
+
+void* gleaner_weak_get(weak_handle handle) noexcept {
+  const NoStop no_stop;
+  return runtime::read_weak(handle).as();
+}
+
+void gleaner_when_reclaimed(const volatile void* target, action* then) noexcept {
+  const NoStop no_stop;
+  count_reference();
+  runtime::expect_destructors();
+  runtime::add_action(heap.find(Address::of(target)), then);
+}
+
+weak_table* gleaner_table_create() noexcept {
+  const NoStop no_stop;
+  return runtime::create_table();
+}
+
+void gleaner_table_clear(weak_table* table) noexcept {
+  const NoStop no_stop;
+  runtime::clear_table(*table);
+}
+
+void gleaner_table_destroy(weak_table* table) noexcept {
+  const NoStop no_stop;
+  runtime::destroy_table(table);
+}
+
+void gleaner_table_set(weak_table* table, const volatile void* key, const volatile void* value) noexcept {
+  const NoStop no_stop;
+  count_reference();
+  runtime::table_set(*table, Address::of(key), Address::of(value));
+}
+
+void* gleaner_table_get(weak_table* table, const volatile void* key) noexcept {
+  const NoStop no_stop;
+  return runtime::table_get(*table, Address::of(key)).as();
+}
+
+bool gleaner_table_erase(weak_table* table, const volatile void* key) noexcept {
+  const NoStop no_stop;
+  return runtime::table_erase(*table, Address::of(key));
+}
+
+std::size_t gleaner_table_size(weak_table* table) noexcept {
+  const NoStop no_stop;
+  return runtime::table_size(*table);
+}
+
+}  // extern "C"
+}  // namespace gleaner::detail
+
+extern "C" void gleaner::gleaner_stats(statistics* result, std::size_t size) noexcept {
+  const statistics now = runtime::read_statistics();
+  std::memcpy(result, &now, std::min(size, sizeof now));
+}

@@ -1,0 +1,104 @@
+// fork and exit.
+
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <cstdlib>
+
+#include "collectors/driver.hpp"
+#include "runtime/allocation.hpp"
+#include "runtime/destructors.hpp"
+#include "runtime/options.hpp"
+#include "runtime/references.hpp"
+#include "runtime/sweep.hpp"
+
+// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming): glibc's names.
+extern "C" {
+extern void* __dso_handle;
+int __cxa_thread_atexit_impl(void (*)(void*), void*, void*);
+void _IO_list_lock();
+void _IO_list_unlock();
+void _IO_list_resetlock();
+}
+// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
+
+namespace {
+
+using namespace gleaner;
+
+using Handler = void (*)();
+using RegisterAtfork = int(Handler, Handler, Handler, void*);
+
+/// Takes every lock, outermost first, so that the child finds no table half changed.
+void before_fork() {
+  runtime::ensure_started();
+  // fork takes this next. A thread that holds it may be waiting, through a stream's lock, for one of ours.
+  _IO_list_lock();
+  collectors::lock_for_fork();
+  runtime::lock_threads_for_fork();
+  runtime::lock_thread_heaps_for_fork();
+  runtime::lock_classes_for_fork();
+  runtime::lock_references_for_fork();
+  runtime::lock_destructors_for_fork();
+  runtime::block_pool::lock_for_fork();
+  platform::own_memory_lock().lock();
+}
+
+void after_fork(bool in_child) {
+  platform::own_memory_lock().unlock();
+  runtime::block_pool::unlock_after_fork(in_child);
+  runtime::unlock_destructors_after_fork(in_child);
+  runtime::unlock_references_after_fork();
+  runtime::unlock_classes_after_fork();
+  runtime::unlock_thread_heaps_after_fork(in_child);
+  runtime::unlock_threads_after_fork(in_child);
+  collectors::unlock_after_fork(in_child);
+  if (in_child) {
+    runtime::restart_sweep();
+    _IO_list_resetlock();
+  } else {
+    _IO_list_unlock();
+  }
+}
+
+/// Ours must be the first handlers, so that everyone else's may allocate.
+RegisterAtfork* register_our_handlers() {
+  static constinit std::atomic<bool> registered{false};
+  auto* next = reinterpret_cast<RegisterAtfork*>(dlsym(RTLD_NEXT, "__register_atfork"));
+  if (next == nullptr)
+    next = reinterpret_cast<RegisterAtfork*>(dlsym(RTLD_DEFAULT, "__register_atfork"));  // libc is ahead.
+  if (!registered.exchange(true))
+    next(
+        before_fork, [] { after_fork(false); }, [] { after_fork(true); }, __dso_handle);
+  return next;
+}
+
+[[gnu::constructor]] void on_load() {
+  register_our_handlers();
+  // exit() runs the main thread's thread-local destructors before any other handler, also on a return from main.
+  if (!runtime::is_preloaded())
+    __cxa_thread_atexit_impl(
+        [](void*) {
+          if (gettid() == getpid()) runtime::stop_destructors();
+        },
+        nullptr, &__dso_handle);
+}
+
+}  // namespace
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming): what pthread_atfork calls.
+int __register_atfork(Handler prepare, Handler parent, Handler child, void* library) {
+  return register_our_handlers()(prepare, parent, child, library);
+}
+
+void exit(int status) noexcept {
+  runtime::stop_destructors();
+  reinterpret_cast<void (*)(int)>(dlsym(RTLD_NEXT, "exit"))(status);
+  __builtin_unreachable();
+}
+
+}  // extern "C"
+#pragma GCC visibility pop

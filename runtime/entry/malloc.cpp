@@ -1,0 +1,175 @@
+// The allocation family, with glibc's behaviour. libstdc++'s operator new comes here through malloc.
+
+#include <dlfcn.h>
+#include <malloc.h>
+
+#include <bit>
+#include <cerrno>
+#include <cstdlib>
+
+#include "collectors/driver.hpp"
+#include "platform/pages.hpp"
+#include "runtime/explicit_blocks.hpp"
+
+namespace {
+
+using namespace gleaner;
+using runtime::heap;
+
+/// glibc's requests fail beyond the machine's memory, where ours would only reserve addresses.
+bool is_impossible(Bytes size) { return size >= 1_GiB && size > platform::memory_and_swap(); }
+
+[[gnu::noinline]] void* allocate_slowly(Bytes size, Bytes alignment, bool zeroed) {
+  void* block =
+      is_impossible(size) ? nullptr : runtime::allocate_explicit(runtime::Kind::malloc, size, alignment, zeroed).as();
+  if (block == nullptr) errno = ENOMEM;
+  return block;
+}
+
+[[gnu::always_inline]] inline void* allocate(Bytes size, bool zeroed) {
+  if (size < detail::largest_slot) [[likely]] {
+    const unsigned size_class = detail::class_above[size / detail::smallest_slot];
+    const Bytes slot_size = detail::slot_sizes[size_class];
+    if (const Address block = runtime::take_cached(size_class, slot_size)) [[likely]] {
+      if (zeroed || size <= runtime::scrub_limit) return runtime::zero_slot(block, slot_size).as();
+      return block.as();
+    }
+  }
+  return allocate_slowly(size, detail::smallest_slot, zeroed);
+}
+
+/// Rounds the alignment up to a power of two, as glibc does.
+void* allocate_aligned(Bytes alignment, Bytes size) {
+  if (alignment <= detail::smallest_slot) return allocate(size, false);
+  if (alignment > std::numeric_limits<Bytes>::max() / 2 + 1) {
+    errno = EINVAL;
+    return nullptr;
+  }
+  return allocate_slowly(size, std::bit_ceil(alignment), false);
+}
+
+template <class Function>
+Function* next_definition(const char* name) {
+  return reinterpret_cast<Function*>(dlsym(RTLD_NEXT, name));
+}
+
+/// A library loaded with RTLD_DEEPBIND, or one that calls __libc_malloc, gets blocks from the next allocator. If that
+/// is glibc's and has never handed out a block, the pointer is the program's mistake.
+bool may_be_foreign(void* block, const char* call) {
+  static constinit std::atomic<bool> next_is_in_use{false};
+  if (!next_is_in_use) {
+    const struct mallinfo2 usage = next_definition<struct mallinfo2()>("mallinfo2")();
+    next_is_in_use = usage.arena + usage.hblkhd != 0 || dlsym(RTLD_NEXT, "free") != dlsym(RTLD_NEXT, "__libc_free");
+  }
+  if (!next_is_in_use) platform::warn("invalid %s(%p): it did not come from malloc; ignored", call, block);
+  return next_is_in_use;
+}
+
+[[gnu::noinline]] void free_slowly(void* block) {
+  if (heap.contains(Address::of(block))) return runtime::free_by_hand(Address::of(block), "free");
+  if (block == nullptr) return;
+  const int saved_errno = errno;
+  if (may_be_foreign(block, "free")) next_definition<void(void*)>("free")(block);
+  errno = saved_errno;
+}
+
+[[gnu::always_inline]] inline void release(void* block) {
+  if (!runtime::give_cached(Address::of(block))) [[unlikely]] {
+    free_slowly(block);
+  }
+}
+
+void* reallocate(void* block, Bytes size) {
+  if (block == nullptr) return allocate(size, false);
+  if (size == 0) {
+    release(block);
+    return nullptr;
+  }
+  const runtime::Slot slot = runtime::find_allocated(Address::of(block));
+  if (!slot || !heap.shape(slot.block).has(runtime::Shape::kExplicit)) [[unlikely]] {
+    if (heap.contains(Address::of(block))) {
+      platform::warn("invalid realloc(%p): no malloc block in use starts there; it fails", block);
+    } else if (may_be_foreign(block, "realloc")) {
+      return next_definition<void*(void*, Bytes)>("realloc")(block, size);
+    }
+    errno = EINVAL;
+    return nullptr;
+  }
+  if (!is_impossible(size) && runtime::resize_in_place(slot, size)) return block;
+  // A block that grows will grow again.
+  const Bytes roomy =
+      size >= slot.size && size < detail::largest_slot ? std::max(size, slot.size + slot.size / 2) : size;
+  void* moved = allocate(roomy, false);
+  if (moved == nullptr) return size < slot.size ? block : nullptr;
+  std::memcpy(moved, block, std::min(size, slot.size - 1));
+  release(block);
+  return moved;
+}
+
+Bytes saturating_product(Bytes count, Bytes size) {
+  Bytes product = 0;
+  return __builtin_mul_overflow(count, size, &product) ? std::numeric_limits<Bytes>::max() : product;
+}
+
+}  // namespace
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+void* malloc(size_t size) noexcept { return allocate(size, false); }
+void* calloc(size_t count, size_t size) noexcept { return allocate(saturating_product(count, size), true); }
+void* realloc(void* block, size_t size) noexcept { return reallocate(block, size); }
+void* reallocarray(void* block, size_t count, size_t size) noexcept {
+  return realloc(block, saturating_product(count, size));  // The program's own realloc, if it has one.
+}
+void free(void* block) noexcept { release(block); }
+void cfree(void* block) noexcept { release(block); }
+void free_sized(void* block, size_t /*size*/) noexcept { free(block); }
+void free_aligned_sized(void* block, size_t /*alignment*/, size_t /*size*/) noexcept { free(block); }
+
+void* memalign(size_t alignment, size_t size) noexcept { return allocate_aligned(alignment, size); }
+void* aligned_alloc(size_t alignment, size_t size) noexcept { return allocate_aligned(alignment, size); }
+void* valloc(size_t size) noexcept { return allocate_aligned(kPageBytes, size); }
+void* pvalloc(size_t size) noexcept { return allocate_aligned(kPageBytes, std::max(size, round_up(size, kPageBytes))); }
+
+int posix_memalign(void** result, size_t alignment, size_t size) noexcept {
+  if (!std::has_single_bit(alignment) || alignment < sizeof(void*)) return EINVAL;
+  void* block = allocate_aligned(alignment, size);
+  if (block == nullptr) return ENOMEM;
+  *result = block;
+  return 0;
+}
+
+size_t malloc_usable_size(void* block) noexcept {
+  if (heap.contains(Address::of(block))) {
+    const runtime::Slot slot = runtime::find_allocated(Address::of(block));
+    return slot ? slot.size - 1 : 0;  // The last byte is for a pointer to the end.
+  }
+  const bool foreign = block != nullptr && may_be_foreign(block, "malloc_usable_size");
+  return foreign ? next_definition<size_t(void*)>("malloc_usable_size")(block) : 0;
+}
+
+int malloc_trim(size_t /*pad*/) noexcept {
+  runtime::ensure_started();
+  return collectors::give_back_spare_memory() ? 1 : 0;
+}
+
+struct mallinfo2 mallinfo2() noexcept {
+  struct mallinfo2 usage {};
+  usage.arena = runtime::block_pool::bytes_held();
+  usage.uordblks = std::min(runtime::ledger.used(), usage.arena);
+  usage.fordblks = usage.arena - usage.uordblks;
+  return usage;
+}
+
+struct mallinfo mallinfo() noexcept {
+  const struct mallinfo2 wide = mallinfo2();
+  struct mallinfo usage {};
+  usage.arena = static_cast<int>(wide.arena);
+  usage.uordblks = static_cast<int>(wide.uordblks);
+  usage.fordblks = static_cast<int>(wide.fordblks);
+  return usage;
+}
+
+}  // extern "C"
+#pragma GCC visibility pop

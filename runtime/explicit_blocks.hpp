@@ -1,0 +1,74 @@
+// malloc blocks, and freeing by hand.
+#pragma once
+
+#include "runtime/allocation.hpp"
+
+namespace gleaner::runtime {
+
+/// A reused malloc block up to this size is zeroed, so that stale pointers in it keep nothing. Bigger ones are too,
+/// unless only leaks are at stake.
+inline constexpr Bytes kAlwaysScrubbed = 128;
+extern constinit Bytes scrub_limit;
+
+/// From the thread's cache, or null. The caller zeroes `slot_size` bytes as it needs.
+[[gnu::always_inline]] inline Address take_cached(unsigned size_class, Bytes slot_size) {
+  const NoStop no_stop;
+  ThreadHeap& thread = *allocating_heap;
+  const unsigned count = thread.cached[size_class];
+  const std::int64_t credit = thread.credit - static_cast<std::int64_t>(slot_size);
+  if (count == 0 || credit < 0) [[unlikely]] {
+    return {};
+  }
+  thread.credit = credit;
+  thread.cached[size_class] = static_cast<std::uint8_t>(count - 1);
+  const CachedSlot slot = thread.caches[size_class][count - 1];
+  life::store(*slot.life, heap.new_life);
+  if (!slot.address) __builtin_unreachable();
+  return slot.address;
+}
+
+/// Frees a small malloc block into the thread's cache. False if anything is unusual.
+[[gnu::always_inline]] inline bool give_cached(Address address) {
+  const Bytes offset = address - heap.base;
+  if (offset >= heap.size) [[unlikely]] {
+    return false;
+  }
+  const NoStop no_stop;
+  const auto block = static_cast<BlockIndex>(offset / kBlockBytes);
+  const unsigned size_class =
+      (__atomic_load_n(&heap.activities[block], __ATOMIC_ACQUIRE) >> activity::kClassShift) - 1U;
+  if (size_class >= detail::size_classes) [[unlikely]] {
+    return false;
+  }
+  const Shape shape = heap.shape(block);
+  const unsigned index = shape.slot_at(offset);
+  Life* state = heap.lives_of(block, shape) + index;
+  ThreadHeap& thread = *freeing_heap;
+  const unsigned count = thread.cached[size_class];
+  if (index * shape.slot_size != offset % kBlockBytes || !life::in_use(life::load(state)) ||
+      count == thread.capacity[size_class]) [[unlikely]] {
+    return false;
+  }
+  life::store(*state, life::kCached);
+  thread.caches[size_class][count] = {address, state};
+  thread.cached[size_class] = static_cast<std::uint8_t>(count + 1);
+  return true;
+}
+
+/// A block with at least one spare byte, or null.
+Address allocate_explicit(Kind kind, Bytes size, Bytes alignment, bool zeroed);
+
+/// The object that starts at `address`, if the program may still use it.
+Slot find_allocated(Address address);
+
+/// Frees the object or block that starts at `address`, which is in the heap, and runs no destructor. Warns, and changes
+/// nothing, if there is none. `call` names the program's call.
+void free_by_hand(Address address, const char* call);
+
+/// Whether a malloc block now holds `size` bytes where it lies.
+bool resize_in_place(const Slot& slot, Bytes size);
+
+/// The caller is in a NoStop, and the thread is the caller or has ended.
+void flush_caches(ThreadHeap& thread);
+
+}  // namespace gleaner::runtime

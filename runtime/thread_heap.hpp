@@ -1,0 +1,87 @@
+// What each thread keeps so that it can allocate and free without a lock.
+// The owner uses it inside a NoStop, except for the cursors, which change in one instruction. Pauses empty it.
+#pragma once
+
+#include <sys/types.h>
+
+#include <array>
+
+#include "platform/own_memory.hpp"
+#include "runtime/heap_map.hpp"
+
+/// This thread's cursors, one per class, as detail::take_slot() reads them.
+extern "C" [[gnu::visibility("default"),
+             gnu::tls_model("initial-exec")]] constinit thread_local std::uint64_t* gleaner_cursors;
+
+namespace gleaner::runtime {
+
+struct CachedSlot {
+  Address address;
+  Life* life;
+};
+
+/// Slots of one block whose free ones only this thread may take.
+struct Claim {
+  Life* next;
+  Life* end;
+  Address address;  // Of `next`.
+  /// How much to claim next time. It starts small, so that threads share the block of a seldom-used type.
+  std::uint32_t appetite;
+  bool pristine;
+  bool active;  // Listed in `active_classes`.
+};
+
+struct ThreadHeap {
+  static constexpr unsigned kMostCached = 126;
+
+  /// Bytes that it may allocate before it must settle with the ledger. Negative when that is due.
+  std::int64_t credit = -1;
+  std::int64_t granted = -1;
+  /// Not yet added to the ledger's `used_bytes`.
+  Bytes unsettled = 0;
+  std::array<std::uint8_t, detail::size_classes> cached{};
+  std::array<std::uint8_t, detail::size_classes> capacity{};
+  std::array<CachedSlot*, detail::size_classes> caches{};
+
+  std::uint64_t* cursors = nullptr;
+  platform::OwnVector<Claim> claims;
+  platform::OwnVector<std::uint32_t> active_classes;
+  /// Zero if unknown.
+  pid_t owner = 0;
+};
+
+/// Neither is ever null: a heap with no credit and no capacity stands in. `freeing_heap` is that one as well while the
+/// thread runs destructors for the collector.
+[[gnu::tls_model("initial-exec")]] extern constinit thread_local ThreadHeap* allocating_heap;
+[[gnu::tls_model("initial-exec")]] extern constinit thread_local ThreadHeap* freeing_heap;
+
+/// The caller's heap, made at the first call. The caller is in a NoStop.
+ThreadHeap& own_heap();
+/// The same, with a table of cursors.
+ThreadHeap& own_heap_with_cursors();
+/// Adds what the thread has allocated to the ledger, and gives it new credit.
+void settle(ThreadHeap& thread);
+
+/// While one lives, what this thread frees is left to the collector.
+class DeferredFrees {
+ public:
+  DeferredFrees();
+  ~DeferredFrees();
+  DeferredFrees(const DeferredFrees&) = delete;
+  DeferredFrees& operator=(const DeferredFrees&) = delete;
+  static bool active();
+};
+
+/// Around a safe region: sends every inline allocation to the slow path, which leaves the region.
+void park_cursors();
+void unpark_cursors();
+
+/// In a pause. The unused slots of runs stay young and unreached, so the next sweep frees them.
+void drop_all_runs();
+/// In a pause that is followed by a sweep, which frees the cached slots.
+void drop_all_caches();
+
+void lock_thread_heaps_for_fork();
+void unlock_thread_heaps_after_fork(bool in_child);
+
+}  // namespace gleaner::runtime
