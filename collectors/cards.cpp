@@ -1,0 +1,131 @@
+#include "collectors/cards.hpp"
+
+#include "collectors/verifier.hpp"
+#include "platform/write_tracker.hpp"
+
+namespace gleaner::collectors::cards {
+namespace {
+
+using runtime::BlockSpan;
+using runtime::Half;
+using runtime::kBlockBytes;
+namespace tracker = platform::write_tracker;
+
+constinit std::array<platform::OwnVector<Cards>, 2> tables;
+constinit bool tracking = false;
+constinit const char* refusal = nullptr;
+constinit std::size_t protected_count = 0;
+
+/// Grows the tables to the heap's top, with room for searches to read past it.
+BlockSpan covered() {
+  const BlockSpan used = heap.used(Half::scanned);
+  for (auto& table : tables) table.resize(std::max<std::size_t>(table.size(), used.end + 64));
+  return used;
+}
+
+void set_cards(Range written) {
+  const Bytes first = (written.begin - heap.base) / kPageBytes;
+  const Bytes last = (written.end - heap.base) / kPageBytes - 1;
+  const auto head = static_cast<Cards>(kAllCards << first % 8);
+  const auto tail = static_cast<Cards>(kAllCards >> (7 - last % 8));
+  for (auto& table : tables) {
+    if (first / 8 == last / 8) {
+      table[first / 8] |= head & tail;
+      continue;
+    }
+    table[first / 8] |= head;
+    std::fill(&table[first / 8 + 1], &table[last / 8], kAllCards);
+    table[last / 8] |= tail;
+  }
+}
+
+bool read_tracker(BlockSpan span, bool protect) {
+  if (span.begin == span.end) return tracking;
+  const std::uint32_t stamp = protect ? ++heap.protections : 0;
+  tracking = tracking && tracker::written(heap.range(span), protect, [&](Range written) {
+               set_cards(written);
+               if (!protect) return;
+               protected_count += written.size() / kPageBytes;
+               if (runtime::options.verify) note_protected(written, stamp);
+             });
+  return tracking;
+}
+
+}  // namespace
+
+const char* start_tracking() {
+  if (!runtime::options.tracking) return "tracking=off";
+  if (tracking || refusal != nullptr) return refusal;
+  if (const char* failure = tracker::open()) return failure;
+  // Some pages may still be protected, with writes to them forgotten.
+  const Range range = heap.range(Half::scanned);
+  if (!tracker::watch(range)) return refusal = "the kernel would not track the heap";
+  tracker::unprotect(heap.range(covered()));
+  tracking = true;
+  return nullptr;
+}
+
+void stop_tracking(const char* reason) {
+  if (std::exchange(tracking, false)) tracker::unwatch(heap.range(Half::scanned));
+  refusal = reason;
+}
+
+bool harvest() { return read_tracker(covered(), false); }
+
+bool protect(BlockSpan span) { return read_tracker({span.begin, std::min(span.end, covered().end)}, true); }
+
+bool protect(std::span<const Pages> dirty, FunctionRef<bool(BlockIndex)> wanted) {
+  // A call costs as much as passing over this many clean blocks. Unused blocks are about to be written, so none is
+  // crossed.
+  constexpr BlockIndex kLongestGap = 32;
+  const auto is_bridged = [](BlockIndex from, BlockIndex to) {
+    if (to - from > kLongestGap) return false;
+    while (from < to && heap.shape(from).flags != 0) ++from;
+    return from == to;
+  };
+  BlockSpan run{};
+  for (const Pages pages : dirty) {
+    const bool included = wanted(pages.block);
+    if (!included || run.begin == run.end || !is_bridged(run.end, pages.block)) {
+      if (!read_tracker(run, true)) return false;
+      run = {pages.block, pages.block};
+    }
+    if (included) run.end = pages.block + 1;
+  }
+  return read_tracker(run, true);
+}
+
+void unprotect(Range range) {
+  if (tracking && !range.empty()) tracker::unprotect(range);
+}
+
+std::size_t take_protected_count() { return std::exchange(protected_count, 0); }
+
+void list(Reader reader, platform::OwnVector<Pages>& dirty) {
+  const BlockIndex end = covered().end;
+  Cards* table = &of(reader, 0);
+  dirty.clear();
+  for (BlockIndex at = 0; at < end; at += 64) {
+    for (std::uint64_t set = ~platform::BytePattern{0xff, 0}.find(table + at, 64); set != 0; set &= set - 1) {
+      const BlockIndex block = at + static_cast<BlockIndex>(std::countr_zero(set));
+      if (heap.shape(block).flags != 0) {
+        dirty.push_back({block, table[block]});
+      } else {
+        table[block] = 0;  // Whatever comes to live here must be written first.
+      }
+    }
+  }
+}
+
+Cards& of(Reader reader, BlockIndex block) {
+  auto& table = tables[static_cast<unsigned>(reader)];
+  if (block >= table.size()) covered();
+  return table[block];
+}
+
+void clear(Reader reader) {
+  auto& table = tables[static_cast<unsigned>(reader)];
+  std::fill(table.begin(), table.end(), 0);
+}
+
+}  // namespace gleaner::collectors::cards

@@ -1,0 +1,248 @@
+#include "collectors/cycle.hpp"
+
+#include "collectors/cards.hpp"
+#include "collectors/plan.hpp"
+#include "collectors/regions.hpp"
+#include "collectors/whole_heap.hpp"
+#include "runtime/destructors.hpp"
+#include "runtime/ledger.hpp"
+#include "runtime/references.hpp"
+#include "runtime/thread_heap.hpp"
+#include "runtime/types.hpp"
+
+namespace gleaner::collectors::cycle {
+namespace {
+
+using cards::Reader;
+using runtime::ledger;
+using runtime::options;
+using runtime::ReferenceBarrier;
+
+enum class Step : std::uint8_t { idle, protect, initial_mark, mark, harvest, preclean, remark, unreached };
+
+/// Protecting this many takes about half a millisecond.
+constexpr BlockIndex kBlocksPerProtect = 512;
+constexpr const char* kTrackingLost = "write tracking was lost";
+
+struct State {
+  Step step = Step::idle;
+  BlockIndex protected_to = 0;
+  Bytes used_at_start = 0;
+  /// The steps for the unreached have begun.
+  bool past_remark = false;
+  /// Of this round of precleaning, and the shortest so far.
+  Duration round{}, best_round = Duration::max();
+  /// Rounds in a row that were not clearly the shortest.
+  unsigned stalled_rounds = 0;
+  unsigned overruns = 0;
+};
+constinit State state;
+constinit platform::OwnVector<Pages> dirty;
+
+Event& event() { return whole_heap.event; }
+Marker& marker() { return whole_heap.marker; }
+const char* remark_name() { return plan().evacuates_regions ? "final mark" : "remark"; }
+
+/// Each overrun doubles it, so that a program that writes without end still gets its collection.
+Duration remark_budget() { return options.max_pause / 2 * (1U << std::min(state.overruns / 2, 20U)); }
+
+Marker::Job concurrent_job(const Limit& limit) {
+  // Threads that wait for the marker leave their processors to it.
+  const bool behind = ledger.used() >= ledger.pacing_trigger;
+  return {.workers = behind ? std::max(pause_workers(), concurrent_workers()) : concurrent_workers(),
+          .concurrent = true,
+          .limit = limit};
+}
+
+void end_marking() {
+  heap.new_life = life::kNew;
+  runtime::set_reference_barrier(ReferenceBarrier::none);
+  state.step = Step::idle;
+}
+
+bool has_marked_objects(BlockIndex block) {
+  const Slots slots = heap.slots_of(block);
+  for (unsigned at = 0; at < slots.count; at += 64) {
+    if (kMarkedObjects.find(slots.life + at, slots.count - at) != 0) return true;
+  }
+  return false;
+}
+
+/// Scans the marked objects on the pages whose cards are set, and traces on.
+bool rescan(const Marker::Job& job) {
+  marker().seed(job.concurrent,
+                [](Tracer& tracer) { runtime::take_barrier_roots([&](Range roots) { tracer.scan(roots, false); }); });
+  cards::list(Reader::cycle, dirty);
+  // First the pages and then the trace, or objects that the trace has just scanned would be scanned again.
+  Marker::Job pages_only = job;
+  pages_only.follow = false;
+  const auto scan_pages = [](Tracer& tracer, std::size_t index) {
+    const Pages pages = dirty[index];
+    cards::of(Reader::cycle, pages.block) = 0;
+    const bool unaligned = heap.shape(pages.block).has(Shape::kUnaligned);
+    for_each_stretch(pages, kMarkedObjects, [&](Range stretch) { tracer.scan(stretch, unaligned); });
+  };
+  return marker().run(pages_only, dirty.size(), scan_pages) && marker().drain(job);
+}
+
+void mark_roots(const Pause& pause) {
+  marker().run({.workers = pause_workers(), .follow = false}, pause.share_count(),
+               [&](Tracer& tracer, std::size_t share) { pause.scan_share(tracer, share); });
+}
+
+const char* protect() {
+  const BlockIndex top = heap.used(runtime::Half::scanned).end;
+  const BlockIndex end = std::min(top, state.protected_to + kBlocksPerProtect);
+  // Unused blocks are about to be written.
+  dirty.clear();
+  for (BlockIndex block = std::exchange(state.protected_to, end); block < end; ++block) {
+    if (heap.shape(block).flags != 0) dirty.push_back({block, kAllCards});
+  }
+  if (!cards::protect(dirty.span(), [](BlockIndex) { return true; })) return kTrackingLost;
+  event().end_phase("protect", false);
+  if (end == top) state.step = Step::initial_mark;
+  return nullptr;
+}
+
+const char* initial_mark() {
+  const Pause pause(event(), "initial mark", runtime::RootScope::cycle_start);
+  if (pause.failure() != nullptr) return pause.failure();
+  if (hazards.guarded_heap) return "the program has made part of the heap unreadable";
+  cards::clear(Reader::cycle);  // Nothing has been scanned yet.
+  runtime::set_reference_barrier(ReferenceBarrier::values);
+  mark_roots(pause);
+  event().end_phase("initial mark");
+  state.step = Step::mark;
+  return nullptr;
+}
+
+void mark(const Limit& limit) {
+  bool more_roots = true;
+  bool drained = false;
+  while ((drained = marker().drain(concurrent_job(limit))) && more_roots && !limit.reached()) {
+    marker().seed(true, [&](Tracer& tracer) {
+      more_roots = runtime::read_settled_roots([&](Range copy) { tracer.scan(copy, true); });
+    });
+  }
+  if (drained && !more_roots) {
+    // No sweep adds to the queue from here on, and what leaves it is on a stack.
+    marker().seed(true, [](Tracer& tracer) {
+      runtime::for_each_destructor_root(Trace::whole, [&](Range queue) { tracer.scan(queue, false); });
+    });
+    state.step = Step::harvest;
+  }
+  whole_heap.sample.marking += event().end_phase("concurrent mark", false);
+}
+
+const char* harvest() {
+  if (!cards::harvest()) return kTrackingLost;
+  cards::list(Reader::cycle, dirty);
+  // A block with nothing marked needs no scan, and comes again while it is unprotected.
+  if (!cards::protect(dirty.span(), [](BlockIndex block) { return has_marked_objects(block); })) return kTrackingLost;
+  state.round = event().end_phase("preclean", false);
+  state.step = Step::preclean;
+  return nullptr;
+}
+
+void preclean(const Limit& limit) {
+  constexpr unsigned kMostStalledRounds = 6;
+  const bool complete = rescan(concurrent_job(limit));
+  state.round += event().end_phase("preclean", false);
+  if (!complete) return;
+  state.stalled_rounds = state.round < state.best_round / 4 * 3 ? 0 : state.stalled_rounds + 1;
+  state.best_round = std::min(state.best_round, state.round);
+  // The remark has about as much to do as this round had, with all the workers and no protecting.
+  state.step =
+      state.round <= remark_budget() || state.stalled_rounds >= kMostStalledRounds ? Step::remark : Step::harvest;
+}
+
+/// At the first remark that completes. False if it must go on after the pause.
+bool settle_unreached(const Pause& pause, const Marker::Job& job) {
+  if (std::exchange(state.past_remark, true)) return true;
+  whole_heap.unreached.begin(pause, nullptr);
+  return whole_heap.unreached.run(job);
+}
+
+const char* remark(Policy& policy) {
+  const Pause pause(event(), remark_name(), runtime::RootScope::cycle_end);
+  if (pause.failure() != nullptr) return pause.failure();
+  if (!cards::harvest()) return kTrackingLost;
+  mark_roots(pause);
+  const Marker::Job job{.workers = pause_workers(), .limit = {platform::now() + remark_budget()}};
+  if (!rescan(job)) {
+    ++state.overruns;
+    state.step = Step::harvest;
+  } else if (!settle_unreached(pause, job)) {
+    runtime::drop_all_runs();  // Their slots are unmarked.
+    heap.new_life = life::kNew & ~life::kWhite;
+    runtime::set_reference_barrier(ReferenceBarrier::values_and_reads);
+    state.step = Step::unreached;
+  } else {
+    end_marking();
+    whole_heap.sample.growth = saturating_sub(ledger.used(), state.used_at_start);
+    whole_heap.sample.marking /= std::max(pause_workers() / concurrent_workers(), 1U);  // As a pause would take.
+    whole_heap.end_trace(pause, policy, false);
+    if (state.overruns != 0) event().remark("%s ran out of time %u times", remark_name(), state.overruns);
+  }
+  event().end_phase(remark_name());
+  return nullptr;
+}
+
+}  // namespace
+
+void start(const char* cause) {
+  regions::abandon();
+  state = {.step = Step::protect, .used_at_start = ledger.used()};
+  event() = Event(EventKind::cycle, plan().cycle_name, cause);
+  whole_heap.sample = {};
+}
+
+Progress step(Policy& policy, const Limit& limit) {
+  const char* failure = nullptr;
+  event().begin_phase();
+  switch (state.step) {
+    case Step::idle:
+      break;
+    case Step::protect:
+      failure = protect();
+      break;
+    case Step::initial_mark:
+      failure = initial_mark();
+      break;
+    case Step::mark:
+      mark(limit);
+      break;
+    case Step::harvest:
+      failure = harvest();
+      break;
+    case Step::preclean:
+      preclean(limit);
+      break;
+    case Step::remark:
+      failure = remark(policy);
+      break;
+    case Step::unreached:
+      if (whole_heap.unreached.run(concurrent_job(limit))) state.step = Step::harvest;
+      event().end_phase("destructors and orphans", false);
+      break;
+  }
+  if (failure == nullptr) return is_marking() ? Progress::marking : Progress::marked;
+  abandon(failure);
+  return Progress::failed;
+}
+
+void abandon(const char* reason) {
+  if (!is_marking()) return;
+  end_marking();
+  marker().reset();
+  whole_heap.must_unmark = true;
+  event().kind = EventKind::skipped;
+  event().remark("abandoned: %s", reason);
+  event().finish();
+}
+
+bool is_marking() { return state.step != Step::idle; }
+bool allows_young() { return state.step <= Step::mark; }
+bool is_outrun() { return is_marking() && state.stalled_rounds + state.overruns >= 2; }
+
+}  // namespace gleaner::collectors::cycle

@@ -1,0 +1,241 @@
+// The threads that collect: an allocator at its checkpoint, and the background thread. They take turns under the
+// collector lock, which the background thread gives up whenever another asks for it.
+
+#include "collectors/driver.hpp"
+
+#include "collectors/cycle.hpp"
+#include "collectors/log.hpp"
+#include "collectors/schedule.hpp"
+#include "runtime/destructors.hpp"
+#include "runtime/explicit_blocks.hpp"
+#include "runtime/quarantine.hpp"
+#include "runtime/references.hpp"
+#include "runtime/service_thread.hpp"
+
+namespace gleaner::collectors {
+namespace {
+
+using namespace std::chrono_literals;
+using runtime::ledger;
+using runtime::options;
+using runtime::ServiceThread;
+namespace block_pool = runtime::block_pool;
+
+/// A program below these stays a program of its own threads only.
+constexpr Bytes kSizeableLive = 6_MiB, kSizeableHeap = 18_MiB;
+/// The first checkpoint, at which the policy is made. A program that stays under it pays nothing for that.
+constexpr Bytes kFirstCheckpoint = 1_MiB;
+/// The background thread looks again at how many workers it should use.
+constexpr Duration kSlice = 2ms;
+constexpr Duration kQuietPeriod = 2s;
+/// Less allocation than this in a period is quiet.
+constexpr Bytes kTrickle = 1_MiB;
+/// How long a destructor may take before it is assumed to be waiting for the caller.
+constexpr Duration kDestructorPatience = 1s;
+
+void serve(ServiceThread& self);
+
+constinit platform::Lock lock;
+/// Program threads that want the lock.
+constinit std::atomic<unsigned> waiters{0};
+constinit ServiceThread background("gleaner-collect", ServiceThread::Role::collector, serve);
+/// Set while this thread starts others, which allocates.
+[[gnu::tls_model("initial-exec")]] constinit thread_local bool starting_threads = false;
+
+/// Room for the NoStop that lasts from one fork handler to the next.
+constinit std::array<std::byte, sizeof(runtime::NoStop)> forking{};
+/// The background thread has no timer running. Under the lock.
+constinit bool dormant = true;
+
+void take_lock() {
+  ++waiters;
+  lock.lock();
+  --waiters;
+}
+
+void with_lock(FunctionRef<void()> body) {
+  runtime::run_as_collector([&] {
+    take_lock();
+    schedule::configure();
+    body();
+    const bool wanted = std::exchange(dormant, false) || schedule::has_work();
+    lock.unlock();
+    if (wanted) background.wake();
+  });
+}
+
+void start_threads() {
+  starting_threads = true;
+  const bool testing = options.collect_every != 0 && (options.verify || runtime::has_collected_types());
+  if (testing || ledger.live_bytes >= kSizeableLive || ledger.used() >= kSizeableHeap) {
+    start_workers();
+    background.start();
+  }
+  runtime::start_destructor_thread(ledger.used() >= 2 * kFirstCheckpoint || options.collect_every != 0);
+  starting_threads = false;
+}
+
+void release_spare_memory() {
+  runtime::release_empty_pages();
+  while (block_pool::trim(0, 16_MiB)) {
+  }
+}
+
+/// Collects a heap that has gone quiet, and again while that leaves garbage behind for destructors or the quarantine.
+class IdleWatch {
+ public:
+  /// Under the lock. Gives the time until the next call, if nothing else wakes the thread.
+  Duration look() {
+    const Instant now = platform::now();
+    // A program that only leaks is quiet while its heap does not grow.
+    const Bytes progress =
+        runtime::has_collected_types() ? Bytes{ledger.allocated_bytes} : ledger.used() + ledger.reclaimed_bytes;
+    if (progress >= seen_ + kTrickle) {
+      seen_ = progress;
+      since_ = now;
+      rounds_left_ = 3;
+    }
+    seen_ = std::min(seen_, progress);
+    if (std::exchange(collected_, false)) {
+      release_spare_memory();
+      if (whole_heap.sample.doomed < kTrickle) rounds_left_ = 0;
+      since_ = now - kQuietPeriod / 2;
+    } else if (rounds_left_ != 0 && now >= since_ + kQuietPeriod) {
+      collected_ = block_pool::bytes_held() >= kSizeableHeap;
+      rounds_left_ = collected_ ? rounds_left_ - 1 : 0;
+      if (collected_) schedule::on_idle();
+      return Duration::zero();
+    }
+    dormant = rounds_left_ == 0;
+    if (!dormant) return since_ + kQuietPeriod - now;
+    // So that the next burst of allocation wakes this thread.
+    ledger.used_trigger = std::min<Bytes>(ledger.used_trigger, ledger.used() + 2 * kTrickle);
+    return platform::kForever;
+  }
+
+ private:
+  Bytes seen_ = 0;
+  Instant since_;
+  unsigned rounds_left_ = 0;
+  bool collected_ = false;
+};
+
+void serve(ServiceThread& self) {
+  runtime::allow_protected_reads();
+  IdleWatch watch;
+  Duration sleep{};
+  do {
+    for (unsigned spins = 0; waiters != 0; ++spins) spins < 1000 ? platform::spin_pause() : void(self.wait(200us));
+    const platform::Locked guard(lock);
+    const bool more = schedule::has_work() && schedule::work({platform::now() + kSlice, &waiters});
+    sleep = more ? Duration::zero() : watch.look();
+  } while (self.wait(sleep));
+}
+
+/// A whole-heap collection and the destructors that it finds. Says whether another would free much more.
+bool collect_and_destroy(const FullRequest& request) {
+  bool more = false;
+  start_threads();
+  with_lock([&] {
+    more = schedule::collect_now(request) && (runtime::take_actions_waiting() || whole_heap.sample.doomed >= 256_KiB);
+  });
+  runtime::start_destructor_thread(false);
+  runtime::wait_for_destructors(kDestructorPatience);
+  return more && runtime::pending_destructors() == 0;
+}
+
+}  // namespace
+
+void collect_everything() {
+  // The quarantine counts collections, which one call must not use up.
+  if (collect_and_destroy({"collect()", true}) && options.leaks == runtime::LeakPolicy::keep)
+    collect_and_destroy({"collect()", true});
+  give_back_spare_memory();
+}
+
+bool give_back_spare_memory() {
+  const Bytes before = block_pool::bytes_held();
+  {
+    const runtime::NoStop no_stop;
+    runtime::flush_caches(runtime::own_heap());
+  }
+  with_lock([] { release_spare_memory(); });
+  return block_pool::bytes_held() < before;
+}
+
+void forbid_concurrent_marking() {
+  if (runtime::heap_has_guard_pages) return;
+  with_lock([] {
+    schedule::come_to_rest("the program is making part of the heap unreadable");
+    runtime::heap_has_guard_pages = hazards.guarded_heap = true;
+  });
+}
+
+void with_quiet_heap(FunctionRef<void()> body) {
+  with_lock([&] {
+    while (cycle::is_marking()) schedule::work({});
+    schedule::come_to_rest("");
+    body();
+  });
+}
+
+void lock_for_fork() {
+  runtime::run_as_collector([] { take_lock(); });
+  new (forking.data()) runtime::NoStop;
+}
+
+void unlock_after_fork(bool in_child) {
+  if (in_child) waiters = 0;
+  lock.unlock();
+  std::destroy_at(reinterpret_cast<runtime::NoStop*>(forking.data()));
+}
+
+}  // namespace gleaner::collectors
+
+namespace gleaner::runtime::collector {
+
+using namespace collectors;
+
+void start() {
+  start_log();
+  if (options.max_heap != 0) {
+    ledger.malloc_limit = options.max_heap;
+    ledger.collected_limit = options.max_heap;
+  }
+  if (options.leaks == LeakPolicy::reclaim) scrub_limit = kAlwaysScrubbed;
+  if (options.collect_every != 0) ledger.allocated_trigger = options.collect_every;
+  ledger.used_trigger = kFirstCheckpoint;
+}
+
+void on_first_type() {
+  scrub_limit = kUnlimited;
+  ledger.used_trigger = std::min<Bytes>(ledger.used_trigger, ledger.used() + kFirstCheckpoint);
+}
+
+void checkpoint(Bytes upcoming) {
+  if (starting_threads) return;
+  if (ledger.used() + upcoming >= ledger.pacing_trigger) {
+    const Duration delay = schedule::delay(std::max(upcoming, 64_KiB));
+    // Shorter sleeps last as long as this one anyway.
+    if (delay >= 20us) run_as_collector([&] { platform::futex_wait(platform::Futex{0}, 0, delay); });
+  }
+  if (!ledger.is_due(upcoming)) return;
+  if (has_collected_types() || options.leaks != LeakPolicy::keep) start_threads();
+  // Garbage that waits for its destructor is a root, so the program must not make it faster than it can be destroyed.
+  if (pending_destructors() != 0) wait_for_destructors(options.max_pause);
+  with_lock([&] {
+    if (ledger.is_due(upcoming)) schedule::on_growth(upcoming, background.running());
+  });
+  start_destructor_thread(false);
+}
+
+bool recover(Bytes wanted, unsigned failures) {
+  // Each round may free what the one before it destroyed or held in quarantine. The last two clear soft references.
+  const unsigned rounds = 4 + (options.leaks == LeakPolicy::reclaim ? options.quarantine : 0);
+  const Bytes most = std::min<Bytes>(options.max_heap != 0 ? options.max_heap : kUnlimited, heap.size / 2);
+  if (starting_threads || failures > rounds || wanted > most) return false;
+  collect_and_destroy({"allocation failure", true, failures > rounds - 2});
+  return true;
+}
+
+}  // namespace gleaner::runtime::collector

@@ -1,0 +1,22 @@
+// What the program, and tools, may ask of the collectors. Call these outside any NoStop.
+#pragma once
+
+#include "platform/function_ref.hpp"
+
+namespace gleaner::collectors {
+
+/// gleaner::collect().
+void collect_everything();
+/// malloc_trim(). Says whether there was anything to give.
+bool give_back_spare_memory();
+/// The program is about to make part of the heap unreadable. Returns once nothing reads it between pauses.
+void forbid_concurrent_marking();
+
+/// Runs `body` as the collector, with the collector lock, no cycle under way, nothing marked and nothing left to sweep.
+void with_quiet_heap(FunctionRef<void()> body);
+
+/// Takes the collector lock and enters a NoStop.
+void lock_for_fork();
+void unlock_after_fork(bool in_child);
+
+}  // namespace gleaner::collectors

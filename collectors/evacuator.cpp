@@ -1,0 +1,267 @@
+#include "collectors/evacuator.hpp"
+
+#include "collectors/verifier.hpp"
+#include "runtime/blocks.hpp"
+#include "runtime/ledger.hpp"
+#include "runtime/references.hpp"
+
+namespace gleaner::collectors {
+namespace {
+
+using platform::Locked;
+using runtime::kNoBlock;
+using runtime::SlotClass;
+using runtime::Type;
+
+constexpr Selection kSurvivors{{life::kYoung | life::kUnreached, life::kYoung}};
+constexpr Selection kDoomedYoung{{life::kUnreached | life::kDoomed, life::kUnreached | life::kDoomed}};
+constexpr std::size_t kWordsPerTask = 256, kFewTasks = 16;
+
+/// What moves out of a block.
+constexpr std::uint8_t kYoungLeave = 1, kOldLeave = 2;
+
+/// Where one worker puts the objects of one class and role.
+struct Destination {
+  Slots slots;
+  unsigned next;
+};
+
+struct alignas(64) Worker {
+  platform::OwnVector<Destination> destinations;
+  platform::OwnVector<BlockIndex> filled;
+  Bytes moved;
+  unsigned copies;
+};
+
+/// By Half, and then by block. All zero between evacuations.
+constinit std::array<platform::OwnVector<std::uint8_t>, 2> leaving;
+constinit std::array<Worker, kMostWorkers> workers{};
+
+std::uint8_t* leaving_entry(BlockIndex block) {
+  const BlockIndex second = heap.block_at(heap.range(runtime::Half::pointer_free).begin);
+  auto& table = leaving[block < second ? 0 : 1];
+  const BlockIndex index = block < second ? block : block - second;
+  return index < table.size() ? &table[index] : nullptr;
+}
+
+/// The slot at `target`, if its block is being emptied.
+Slot find_leaving(Address target) {
+  const std::uint8_t* entry = heap.contains(target) ? leaving_entry(heap.block_at(target)) : nullptr;
+  return entry != nullptr && *entry != 0 ? heap.find(target) : Slot{};
+}
+
+/// Reached, and of a generation that leaves its block.
+bool would_move(const Slot& slot) {
+  const Life state = life::load(slot.life);
+  const std::uint8_t leaves = *leaving_entry(slot.block);
+  return life::kIsOld.matches(state) ? (leaves & kOldLeave) != 0 : kSurvivors.pattern.matches(state);
+}
+
+void pin(Address target) {
+  const Slot slot = find_leaving(target);
+  if (slot && would_move(slot)) life::store(*slot.life, life::load(slot.life) | life::kPinned);
+}
+
+bool is_declared(Address where) {
+  const Slot slot = heap.find(where);
+  const Type& type = runtime::type_of(slot);
+  Bytes offset = where - slot.address;
+  if (type.has(detail::array)) {
+    // What follows the last element is zero, but for a trailer, which is too small to be a pointer.
+    offset %= type.element_size;
+  }
+  return std::any_of(type.fields.begin(), type.fields.end(), [&](detail::field_run run) {
+    return offset - run.offset < run.count * sizeof(Word) && (offset - run.offset) % sizeof(Word) == 0;
+  });
+}
+
+void pin_unless_declared(Address where, Address target, bool declares) {
+  // A tagged value is not rewritten.
+  if (find_leaving(target) && !(declares && where.load() == target.value() && is_declared(where))) pin(target);
+}
+
+void fix(Address where, Address target, bool declares) {
+  const Slot slot = declares ? find_leaving(target) : Slot{};
+  if (slot && *slot.life == life::kMoved && is_declared(where))
+    where.store(slot.address.load() + (target - slot.address));
+}
+
+/// Compiled code may keep only an address just outside an object, to which it adds an index.
+void pin_around(Address target) {
+  for (Address near = target - detail::smallest_slot; near <= target + 64; near += detail::smallest_slot) pin(near);
+}
+
+/// A thread may be halfway through copying the fields that a register points near, so none of them may change.
+void pin_fields_near(Address target) {
+  constexpr Bytes kNear = 256;
+  const Slot slot = heap.find(target);
+  if (!slot.in_use() || runtime::type_of(slot).fields.empty()) return;
+  for_each_unaligned_pointer(slot.range().within({target - kNear, target + kNear}),
+                             [](Address, Address field) { pin(field); });
+}
+
+void pin_from_roots(const Pause& pause, unsigned worker_count) {
+  for_each_task(worker_count, pause.share_count(), kFewTasks, [&](unsigned, std::size_t share) {
+    pause.for_each_in_share(
+        share, [](Range range) { for_each_unaligned_pointer(range, [](Address, Address target) { pin(target); }); });
+  });
+  for (const runtime::Root& root : pause.roots()) {
+    if (root.kind != runtime::RootKind::stack && root.kind != runtime::RootKind::registers) continue;
+    for_each_unaligned_pointer(root.range, [&](Address, Address target) {
+      pin_around(target);
+      if (root.kind == runtime::RootKind::registers) pin_fields_near(target);
+    });
+  }
+}
+
+/// Calls `Visit(where, target, declares)` for each pointer in the sources. With `DeclaredOnly`, skips other types.
+template <auto Visit, bool DeclaredOnly>
+void for_each_source(const Evacuation& evacuation, std::span<const Pages> more_pages) {
+  const auto visit_block = [](BlockIndex block, auto for_each_range) {
+    const Shape shape = heap.shape(block);
+    if (!shape.has(Shape::kScanned)) return;
+    const bool declares = !runtime::class_of(heap.slots_of(block).block).type->fields.empty();
+    if (DeclaredOnly && !declares) return;
+    for_each_range([&](Range range) {
+      for_each_pointer(range, shape.has(Shape::kUnaligned),
+                       [&](Address where, Address target) { Visit(where, target, declares); });
+    });
+  };
+  const auto visit_pages = [&](Pages pages) {
+    visit_block(pages.block, [&](auto scan) { for_each_stretch(pages, kOldObjects, scan); });
+  };
+  const auto visit_young = [&](BlockIndex block) {
+    visit_block(block, [&](auto scan) {
+      for (const Selection selection : {kSurvivors, kDoomedYoung}) {
+        heap.slots_of(block).for_each(selection.pattern, [&](const Slot& slot) { scan(slot.range()); });
+      }
+    });
+  };
+  const auto visit_word = [&](Address where) {
+    const Slot slot = heap.find(where);
+    if (!slot || !life::kIsOld.matches(*slot.life) || where + sizeof(Word) > slot.range().end) return;
+    const Address target(where.load() & runtime::kAddressMask);
+    Visit(where, target, !runtime::type_of(slot).fields.empty());
+  };
+
+  const std::size_t word_tasks = (evacuation.words.size() + kWordsPerTask - 1) / kWordsPerTask;
+  const std::size_t count = evacuation.pages.size() + more_pages.size() + evacuation.young.size() + word_tasks;
+  for_each_task(evacuation.workers, count, kFewTasks, [&](unsigned, std::size_t task) {
+    if (task < word_tasks) {
+      const auto words = evacuation.words.subspan(task * kWordsPerTask);
+      for (const Address where : words.first(std::min(words.size(), kWordsPerTask))) __builtin_prefetch(where.as());
+      for (const Address where : words.first(std::min(words.size(), kWordsPerTask))) visit_word(where);
+    } else if ((task -= word_tasks) < evacuation.pages.size()) {
+      visit_pages(evacuation.pages[task]);
+    } else if ((task -= evacuation.pages.size()) < more_pages.size()) {
+      visit_pages(more_pages[task]);
+    } else {
+      visit_young(evacuation.young[task - more_pages.size()]);
+    }
+  });
+}
+
+/// A free slot for a copy, or none if the heap is full.
+Slot take_destination(Worker& worker, SlotClass& slot_class, bool old) {
+  const std::size_t key = 2 * std::size_t{slot_class.id} + (old ? 1 : 0);
+  if (key >= worker.destinations.size()) worker.destinations.resize(key + 1);
+  Destination& destination = worker.destinations[key];
+  while (true) {
+    for (; destination.next < destination.slots.count; ++destination.next) {
+      if (destination.slots.life[destination.next] == life::kFree) return destination.slots[destination.next++];
+    }
+    const Locked guard(*slot_class.lock);
+    BlockIndex block = old ? runtime::fullest_block(slot_class, runtime::kFillLevels) : kNoBlock;
+    if (block == kNoBlock) block = runtime::add_block(slot_class);
+    if (block == kNoBlock) return {};
+    runtime::unlist(block);
+    runtime::touch_block(block, runtime::activity::kYoung);
+    worker.filled.push_back(block);
+    destination = {heap.slots_of(block), 0};
+  }
+}
+
+void copy_out(Worker& worker, BlockIndex block, unsigned tenuring_age) {
+  SlotClass& slot_class = runtime::class_of(block);
+  const auto copy = [&](const Slot& from) {
+    const Life state = *from.life;
+    *from.life = state & static_cast<Life>(~life::kPinned);
+    if ((state & life::kPinned) != 0 || heap.has_note(from, runtime::note::kPending)) return;
+    if (runtime::options.fault == runtime::Fault::evacuation && ++worker.copies % 3 == 0) return;
+    const Slot to = take_destination(worker, slot_class,
+                                     life::kIsOld.matches(state) || (state & life::kAgeMask) + 1U >= tenuring_age);
+    if (!to) return;
+    std::memcpy(to.address.as(), from.address.as(), from.size);
+    *to.life = state;
+    runtime::record_births(to.block, to.index, 1);
+    if (heap.blocks[block].noted) runtime::move_references(from, to);
+    from.address.store(to.address.value());
+    *from.life = life::kMoved;
+    worker.moved += from.size;
+  };
+  const Slots slots = heap.slots_of(block);
+  slots.for_each(kSurvivors.pattern, copy);
+  if ((*leaving_entry(block) & kOldLeave) != 0) slots.for_each(life::kIsOld, copy);
+}
+
+/// Gives the blocks that objects leave, none of which may then receive one.
+void choose_blocks(const Evacuation& evacuation, platform::OwnVector<BlockIndex>& chosen) {
+  for (const runtime::Half half : {runtime::Half::scanned, runtime::Half::pointer_free}) {
+    leaving[static_cast<unsigned>(half)].resize(heap.used(half).end - heap.used(half).begin);
+  }
+  for (const BlockIndex block : evacuation.old) {
+    *leaving_entry(block) = kOldLeave;
+    if ((heap.activities[block] & runtime::activity::kYoung) == 0) evacuation.young.push_back(block);
+  }
+  for (const BlockIndex block : evacuation.young) {
+    const Shape shape = heap.shape(block);
+    if (!shape.has(Shape::kSmall) || !shape.has(Shape::kMovable)) continue;
+    runtime::unlist(block);
+    std::uint8_t& entry = *leaving_entry(block);
+    bool survivors = false;
+    const Slots slots = heap.slots_of(block);
+    for (unsigned at = 0; at < slots.count && !survivors; at += 64)
+      survivors = kSurvivors.find(slots.life + at, slots.count - at) != 0;
+    if (survivors) entry |= kYoungLeave;
+    if (entry != 0) chosen.push_back(block);
+  }
+}
+
+}  // namespace
+
+constinit std::atomic<unsigned> sorting_threads{0};
+
+bool may_move() { return runtime::has_declared_types() && !hazards.io_uring && sorting_threads == 0; }
+
+Bytes evacuate(const Pause& pause, const Evacuation& evacuation) {
+  platform::ScopedVector<BlockIndex> chosen;
+  choose_blocks(evacuation, chosen);
+  if (chosen.empty()) return 0;
+
+  pin_from_roots(pause, evacuation.workers);
+  for_each_source<pin_unless_declared, false>(evacuation, {});
+  for_each_task(evacuation.workers, chosen.size(), kFewTasks, [&](unsigned worker, std::size_t index) {
+    copy_out(workers[worker], chosen[index], evacuation.tenuring_age);
+  });
+
+  Bytes moved = 0;
+  platform::ScopedVector<Pages> copies_of_old;
+  for (Worker& worker : std::span(workers.data(), evacuation.workers)) {
+    moved += std::exchange(worker.moved, 0);
+    evacuation.young.append(worker.filled.span());
+    for (const BlockIndex block : worker.filled) {
+      if (!evacuation.old.empty()) copies_of_old.push_back({block, kAllCards});
+    }
+    worker.filled.clear();
+    worker.destinations.clear();
+  }
+  if (moved != 0) for_each_source<fix, true>(evacuation, copies_of_old.span());
+  if (runtime::options.verify) verify_moves(pause);
+
+  for (const BlockIndex block : chosen) *leaving_entry(block) = 0;
+  runtime::ledger.used_bytes += moved;  // The sweep takes off the slots that they left.
+  runtime::ledger.moved_bytes += moved;
+  return moved;
+}
+
+}  // namespace gleaner::collectors

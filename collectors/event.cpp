@@ -1,0 +1,67 @@
+#include "collectors/event.hpp"
+
+#include <cstdarg>
+#include <cstdio>
+
+#include "collectors/log.hpp"
+#include "platform/sync.hpp"
+#include "runtime/ledger.hpp"
+
+namespace gleaner::collectors {
+
+using runtime::ledger;
+
+Event::Event(EventKind kind, const char* collector, const char* cause)
+    : kind(kind),
+      collector(collector),
+      cause(cause),
+      start(platform::now()),
+      before(ledger.used()),
+      phase_start_(start) {}
+
+void Event::begin_phase() { phase_start_ = platform::now(); }
+
+Duration Event::end_phase(const char* name, bool in_pause) {
+  const Instant began = std::exchange(phase_start_, platform::now());
+  Phase* end = phases_.data() + phase_count_;
+  Phase* phase =
+      std::find_if(phases_.data(), end, [&](const Phase& known) { return std::strcmp(known.name, name) == 0; });
+  if (phase == end) phases_[phase_count_++] = {name, began, {}, in_pause};
+  phase->length += phase_start_ - began;
+  return phase_start_ - began;
+}
+
+void Event::add_pause(const char* name, Instant began) {
+  const Duration length = platform::now() - began;
+  pause_count_ = std::min(pause_count_ + 1, pauses_.size());
+  pauses_[pause_count_ - 1] = {name, began, length};
+  total_pause += length;
+  ledger.pauses += 1;
+  ledger.total_pause = Duration(ledger.total_pause) + length;
+  ledger.longest_pause = std::max<Duration>(ledger.longest_pause, length);
+}
+
+void Event::remark(const char* format, ...) {
+  std::size_t length = std::strlen(remarks_.data());
+  if (length + 3 > remarks_.size()) return;
+  remarks_[length++] = ';';
+  remarks_[length++] = ' ';
+  va_list arguments;
+  va_start(arguments, format);
+  std::vsnprintf(&remarks_[length], remarks_.size() - length, format, arguments);
+  va_end(arguments);
+}
+
+void Event::finish() {
+  after = ledger.used();
+  log_event(*this);
+}
+
+void report_skipped(const char* cause, const char* reason) {
+  ledger.skipped_collections += 1;
+  Event event(EventKind::skipped, "nothing reclaimed", cause);
+  event.remark("%s", reason);
+  event.finish();
+}
+
+}  // namespace gleaner::collectors

@@ -1,0 +1,136 @@
+// The one marker: parallel, work-stealing and prefetching, for young, concurrent and whole-heap traces.
+//
+// It works in batches. It gathers the words of some objects that point into the heap, then claims their targets and
+// pushes those that need scanning, while the next batch of objects is being fetched. Neither step branches on what it
+// finds, so the cache misses of a batch overlap. Two workers may claim one object; it is then scanned twice.
+//
+// Work is plain address ranges, and the heap is never unmapped, so work may go stale without harm.
+#pragma once
+
+#include <array>
+#include <atomic>
+
+#include "collectors/scan.hpp"
+#include "collectors/workers.hpp"
+#include "platform/own_memory.hpp"
+
+namespace gleaner::collectors {
+
+/// When a phase must give way.
+struct Limit {
+  Instant deadline = Instant::max();
+  /// Gives way while this is nonzero.
+  const std::atomic<unsigned>* waiters = nullptr;
+
+  [[nodiscard]] bool reached() const {
+    return (waiters != nullptr && waiters->load(std::memory_order_relaxed) != 0) ||
+           (deadline != Instant::max() && platform::now() >= deadline);
+  }
+};
+
+class Marker;
+
+/// One worker's part of a trace.
+class alignas(64) Tracer {
+ public:
+  explicit Tracer(Marker& marker) : marker_(marker) {}
+
+  void mark(Address target) {
+    if (count_ >= kBatchWords) flush();
+    if (heap.contains(target)) candidates_[count_++] = target - heap.base;
+  }
+  /// Marks what the words of `range` point at.
+  void scan(Range range, bool unaligned);
+  /// Claims what has been gathered, and says whether a young object was among it since the last call.
+  bool flush();
+
+ private:
+  friend class Marker;
+  /// An object to scan: its address, under its size and whether it is unaligned.
+  using Item = Word;
+  static constexpr std::size_t kBatchObjects = 64, kBatchWords = 512, kLongestPiece = detail::largest_slot;
+
+  void scan_piece(Range range, bool unaligned);
+  void claim_gathered();
+  void claim_unusual(Bytes offset, Shape shape);
+  /// Scans until its stack is empty. False if the limit came first.
+  bool follow(const Limit& limit);
+  void share();
+  bool steal_from(Tracer& victim);
+
+  Marker& marker_;
+  std::size_t count_ = 0;
+  Life seen_ = 0;
+  std::size_t scanned_ = 0;
+  platform::OwnVector<Item> stack_;
+  platform::OwnVector<Address> attached_;
+  /// Offsets into the heap. Every byte of a piece could start a pointer, and each gives two.
+  std::array<Bytes, kBatchWords + 2 * kLongestPiece + 64> candidates_;
+
+  /// What others may steal, under `loot_lock_`.
+  alignas(64) platform::Lock loot_lock_;
+  std::atomic<bool> has_loot_{false};
+  platform::OwnVector<Item> loot_;
+};
+
+class Marker {
+ public:
+  constexpr explicit Marker(Trace trace) : trace_(trace) {}
+
+  struct Job {
+    unsigned workers = 1;
+    /// Whether the program is running.
+    bool concurrent = false;
+    /// False leaves the objects that the tasks marked for a later job to scan.
+    bool follow = true;
+    Limit limit = {};
+  };
+  using Task = FunctionRef<void(Tracer&, std::size_t index)>;
+
+  /// Runs the tasks, and traces all the work there is. False if the limit came first: some tasks may not have run, and
+  /// the work that is left stays for the next job.
+  bool run(const Job& job, std::size_t tasks, Task task);
+  bool drain(const Job& job) {
+    return run(job, 0, [](Tracer&, std::size_t) {});
+  }
+  /// Marks on the calling thread, and leaves the scanning to the next job.
+  void seed(bool concurrent, FunctionRef<void(Tracer&)> mark) {
+    run({.concurrent = concurrent, .follow = false}, 1, [&](Tracer& tracer, std::size_t) { mark(tracer); });
+  }
+  /// Forgets any work, and gives back the memory of deep stacks.
+  void reset();
+
+  [[nodiscard]] Trace trace() const { return trace_; }
+
+ private:
+  friend class Tracer;
+  struct Piece {
+    Range range;
+    bool unaligned;
+  };
+
+  Tracer& tracer(unsigned worker);
+  void add_large(Piece object);
+  bool scan_large(Tracer& tracer);
+  void work(unsigned worker, const Job& job, std::size_t tasks, Task task);
+  bool find_work(Tracer& thief, const Job& job);
+
+  Trace trace_;
+  bool concurrent_ = false;
+  unsigned tracer_count_ = 0;
+  std::array<Tracer*, kMostWorkers> tracers_{};
+
+  /// Large objects are scanned a piece at a time, by any worker, so no stack grows with their size.
+  platform::Lock large_lock_;
+  std::atomic<bool> has_large_{false};
+  platform::OwnVector<Piece> large_;
+
+  alignas(64) std::atomic<std::size_t> next_task_{0};
+  /// Workers that hold work. One that does not looks at its own loot and the large objects before it leaves this count,
+  /// and joins it again before it takes any, so zero means that the trace is complete.
+  alignas(64) std::atomic<unsigned> busy_{0};
+  std::atomic<unsigned> hungry_{0};
+  std::atomic<bool> stopped_{false};
+};
+
+}  // namespace gleaner::collectors

@@ -1,0 +1,74 @@
+#include "collectors/pause.hpp"
+
+#include "collectors/cards.hpp"
+#include "runtime/quarantine.hpp"
+#include "runtime/safepoint.hpp"
+
+namespace gleaner::collectors {
+namespace {
+
+constexpr Bytes kShareBytes = 64_KiB;
+
+constinit platform::OwnVector<Range> pieces;
+/// Where in `pieces` each share ends.
+constinit platform::OwnVector<std::size_t> share_ends;
+
+bool is_planted_as_missed(const runtime::Root& root) {
+  return runtime::options.fault == runtime::Fault::missed_root && root.kind != runtime::RootKind::mapping;
+}
+
+}  // namespace
+
+constinit Hazards hazards{};
+
+Pause::Pause(Event& event, const char* name, runtime::RootScope scope)
+    : event_(event),
+      name_(name),
+      start_(platform::now()),
+      failure_(runtime::stop_world()),
+      stopped_(failure_ == nullptr) {
+  if (!stopped_) return;
+  protection_keys_ = runtime::allow_protected_reads();
+  const runtime::RootSet found = runtime::open_roots(scope, heap.reserved, heap.range());
+  failure_ = found.failure;
+  roots_ = found.roots;
+  if (found.uses_io_uring) {
+    hazards.io_uring = true;
+    cards::stop_tracking("the program uses io_uring");
+  }
+  if (found.has_guarded_heap) runtime::heap_has_guard_pages = hazards.guarded_heap = true;
+
+  pieces.clear();
+  share_ends.clear();
+  Bytes in_share = 0;
+  for (const runtime::Root& root : roots_) {
+    if (is_planted_as_missed(root)) continue;
+    root_bytes_ += root.range.size();
+    for (Address at = root.range.begin; at < root.range.end; at += kShareBytes) {
+      pieces.push_back({at, std::min(root.range.end, at + kShareBytes + sizeof(Word))});
+      in_share += pieces.back().size();
+      if (in_share < kShareBytes) continue;
+      share_ends.push_back(pieces.size());
+      in_share = 0;
+    }
+  }
+  share_ends.push_back(pieces.size());
+}
+
+std::size_t Pause::share_count() const { return stopped_ ? share_ends.size() : 0; }
+
+void Pause::for_each_in_share(std::size_t share, FunctionRef<void(Range)> visit) const {
+  if (!stopped_) return;
+  for (std::size_t piece = share == 0 ? 0 : share_ends[share - 1]; piece < share_ends[share]; ++piece)
+    visit(pieces[piece]);
+}
+
+void Pause::end() {
+  if (!std::exchange(stopped_, false)) return;
+  runtime::close_roots();
+  runtime::restore_protected_reads(protection_keys_);
+  runtime::resume_world();
+  event_.add_pause(name_, start_);
+}
+
+}  // namespace gleaner::collectors

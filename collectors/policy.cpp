@@ -1,0 +1,174 @@
+#include "collectors/policy.hpp"
+
+#include <numeric>
+#include <utility>
+
+namespace gleaner::collectors {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// Of the live bytes. It keeps the peak near that of Boehm's collector, whose objects are bigger.
+constexpr double kHeadroomShare = 0.75;
+/// Half of a typical last-level cache. A bigger nursery is allocated from memory, which costs what fewer pauses gain.
+constexpr Bytes kLargestFloor = 16_MiB;
+constexpr Bytes kSmallestEden = 512_KiB;
+/// Programs that free most of what they allocate are left alone until they have grown by this much.
+constexpr Bytes kLeakFloor = 20_MiB;
+/// Measured: the fault, and protecting the page again.
+constexpr double kFaultNs = 1200;
+/// Measured: what allocating from a nursery in the cache saves over memory.
+constexpr double kCacheGainNsPerByte = 0.04;
+
+Bytes scaled(Bytes size, double factor) { return static_cast<Bytes>(static_cast<double>(size) * factor); }
+double nanoseconds(Duration length) { return static_cast<double>(length.count()); }
+
+}  // namespace
+
+Policy::Policy(const Goals& goals)
+    : goals_(goals), generational_(!goals.leaks_only), tenuring_age_(goals.max_tenuring) {
+  if (goals.leaks_only) floor_ = kLeakFloor;
+  eden_ = goals.young_size != 0 ? scaled(goals.young_size, goals.survivor_ratio / (goals.survivor_ratio + 2.0))
+                                : std::clamp(goals.min_heap / 4, floor_, kLargestFloor);
+}
+
+Bytes Policy::headroom() const {
+  const Bytes share = scaled(live_, goals_.leaks_only ? 0.5 : kHeadroomShare);
+  return std::max({share, floor_, root_bytes_ / 2}) * (goals_.leaks_only ? idle_factor_ : 1);
+}
+
+Bytes Policy::eden() const {
+  return std::min(eden_, std::max(saturating_sub(goals_.max_heap, live_) / 2, kSmallestEden));
+}
+Bytes Policy::survivor_space() const { return eden() / std::max(goals_.survivor_ratio, 1U); }
+
+Bytes Policy::heap_goal() const {
+  const Bytes room = generational_ ? std::max(headroom(), eden() + eden() / 2 + 2 * survivor_space()) : headroom();
+  const Bytes kept = live_ + doomed_;
+  // Near the limit, leave room for what fragmentation takes, but not so little that collections never end.
+  const Bytes ceiling = std::max(goals_.max_heap - goals_.max_heap / 8, kept + std::max(kept / 16, kSmallestEden));
+  return std::min(std::max(kept + room, goals_.min_heap), ceiling);
+}
+
+Bytes Policy::cycle_start() const {
+  const Bytes goal = heap_goal();
+  const Bytes room = goal - live_ - doomed_;
+  if (goals_.start_occupancy != 0)
+    return std::max(scaled(goal, goals_.start_occupancy / 100.0), goal - room + room / 16);
+  return goal - std::clamp(runway_, room / 16,
+                           generational_ ? std::max(room / 16, saturating_sub(room, eden()) / 2) : room * 3 / 4);
+}
+
+Bytes Policy::failure_line() const { return heap_goal() + std::max(headroom(), 64_MiB); }
+
+Duration Policy::delay(Bytes used, Bytes bytes) const {
+  // From nothing at the goal to 100 MB/s, which is slower than any marker, a quarter of the way to the failure line.
+  constexpr double kSlowestNsPerByte = 10;
+  const double behind =
+      static_cast<double>(saturating_sub(used, heap_goal())) / static_cast<double>(failure_line() - heap_goal());
+  const double wait = std::min(4 * behind, 1.0) * kSlowestNsPerByte * static_cast<double>(bytes);
+  return std::min(Duration(static_cast<Duration::rep>(wait)), goals_.max_pause / 4);
+}
+
+Bytes Policy::patience() const { return std::max(heap_goal(), 128_MiB) * idle_factor_; }
+
+Duration Policy::predict_marking(Bytes used) const {
+  return Duration(static_cast<Duration::rep>(marking_ns_per_byte_ * static_cast<double>(used)));
+}
+
+bool Policy::over_time_ratio(Duration pause, Duration running) const { return pause * goals_.time_ratio > running; }
+
+void Policy::resize_eden(const YoungSample& sample) {
+  const Bytes largest =
+      goals_.throughput ? std::max(live_, 256_MiB) : std::max(kLargestFloor, std::min(live_ / 4, 4 * kLargestFloor));
+  // Pauses vary, so aim well under the goal.
+  const Duration aim = goals_.max_pause / 2;
+  if (sample.pause > aim) {
+    // Below some size, the roots take the time and a smaller eden only makes more pauses.
+    const Bytes survived = std::accumulate(sample.by_age.begin(), sample.by_age.end(), Bytes{0});
+    const bool eden_matters = 8 * survived > eden_ || sample.pages_protected * kPageBytes > eden_ / 8 || eden_ > 4_MiB;
+    if (eden_matters)
+      eden_ = std::max(scaled(eden_, std::max(0.5, nanoseconds(aim) / nanoseconds(sample.pause))), kSmallestEden);
+  } else if (sample.pause < aim * 2 / 3 && over_time_ratio(sample.pause, sample.running)) {
+    eden_ = std::max(eden_, std::min(eden_ + eden_ / 2, largest));
+  } else if (goals_.throughput && !over_time_ratio(4 * sample.pause, sample.running)) {
+    eden_ = std::max(eden_ - eden_ / 16, std::min(eden_, floor_));
+  }
+}
+
+void Policy::choose_tenuring_age(const YoungSample& sample) {
+  tenuring_age_ = goals_.max_tenuring;
+  Bytes total = 0;
+  for (unsigned age = 0; age < goals_.max_tenuring; ++age) {
+    total += sample.by_age[age];
+    if (2 * total <= survivor_space()) continue;
+    tenuring_age_ = std::min(tenuring_age_, age + 2);
+    break;
+  }
+  // If nearly all that survived once has survived again, more ageing would only trace it more often.
+  const bool long_lived = last_first_age_ >= 64_KiB && sample.by_age[1] >= last_first_age_ - last_first_age_ / 8;
+  if (goals_.adaptive && long_lived) tenuring_age_ = std::min(tenuring_age_, 2U);
+  last_first_age_ = sample.by_age[0];
+}
+
+void Policy::weigh_generations(const YoungSample& sample) {
+  constexpr double kDecay = 0.75;
+  constexpr unsigned kFewestSamples = 4, kSuccess = 64;
+  const double whole_ns_per_byte = marking_ns_per_byte_ / kHeadroomShare * (goals_.spare_processor ? 0.5 : 1);
+  young_cost_ =
+      kDecay * young_cost_ + nanoseconds(sample.pause) + kFaultNs * static_cast<double>(sample.pages_protected);
+  young_gain_ = kDecay * young_gain_ + (whole_ns_per_byte + kCacheGainNsPerByte) * static_cast<double>(sample.freed);
+  // With little survival and few writes, the cost is that of any pause, which a whole-heap collection pays as well.
+  const bool cheap = 8 * sample.freed >= 7 * eden() && sample.pages_protected * kPageBytes < eden() / 8;
+  if (++young_samples_ >= kFewestSamples && young_cost_ > young_gain_ && !cheap) give_up_generations();
+  if (young_samples_ == kSuccess) next_wait_ = 1;
+}
+
+void Policy::after_young(const YoungSample& sample) {
+  choose_tenuring_age(sample);
+  if (!goals_.adaptive) return;
+  // Whoever sizes the young generation wants one.
+  if (goals_.young_size == 0) weigh_generations(sample);
+  if (goals_.young_size == 0 || goals_.throughput) resize_eden(sample);
+}
+
+void Policy::give_up_generations() {
+  constexpr unsigned kLongestWait = 32;
+  if (!std::exchange(generational_, false)) return;
+  wait_ = goals_.adaptive ? next_wait_ : 1;
+  next_wait_ = std::min(4 * next_wait_, kLongestWait);
+}
+
+bool Policy::try_generations(bool needed) {
+  if (!generational_ && !goals_.leaks_only && (needed || wait_ <= 1)) {
+    generational_ = true;
+    young_cost_ = young_gain_ = 0;
+    young_samples_ = 0;
+  }
+  if (wait_ > 0) --wait_;
+  return generational_;
+}
+
+void Policy::after_whole(const WholeSample& sample) {
+  // While a heap is being built everything survives, which says nothing of what comes next.
+  if (sample.freed < sample.live / 8) wait_ = std::min(wait_, next_wait_ = 1);
+  const bool found_little = sample.freed + sample.doomed < (goals_.leaks_only ? 1_MiB : sample.live / 4);
+  const bool grew = sample.live > live_ + live_ / 4;
+  idle_factor_ =
+      !found_little || (grew && !goals_.leaks_only) ? 1 : std::min(2 * idle_factor_, goals_.leaks_only ? 4U : 64U);
+
+  const double growth = static_cast<double>(sample.live + 1_MiB) / static_cast<double>(live_ + 1_MiB);
+  runway_ = std::max(scaled(sample.growth, 1.25 * std::clamp(growth, 1.0, 2.0)), runway_ - runway_ / 4);
+  if (sample.live >= 2_MiB) marking_ns_per_byte_ = nanoseconds(sample.marking) / static_cast<double>(sample.live);
+  live_ = sample.live;
+  doomed_ = sample.doomed;
+  root_bytes_ = sample.root_bytes;
+  if (goals_.adaptive && !goals_.leaks_only && over_time_ratio(sample.pause, sample.running)) {
+    floor_ = std::max(floor_, std::min(2 * std::max(floor_, headroom()),
+                                       goals_.throughput ? std::max(2 * live_, 64_MiB) : kLargestFloor));
+  } else if (goals_.throughput) {
+    floor_ = std::max(floor_ - floor_ / 8, 4_MiB);
+  }
+}
+
+}  // namespace gleaner::collectors

@@ -1,0 +1,110 @@
+// When to collect, and how big the generations are: arithmetic over measurements, with no heap behind it.
+#pragma once
+
+#include <array>
+
+#include "platform/units.hpp"
+
+namespace gleaner::collectors {
+
+struct Goals {
+  Bytes min_heap = 0;
+  Bytes max_heap = ~Bytes{0} / 4;
+  /// Zero lets the policy choose.
+  Bytes young_size = 0;
+  unsigned survivor_ratio = 8;
+  unsigned max_tenuring = 15;
+  Duration max_pause = std::chrono::milliseconds(5);
+  unsigned time_ratio = 19;
+  bool adaptive = true;
+  /// Per cent of the heap's goal, or zero to start a cycle by measurement.
+  unsigned start_occupancy = 0;
+  /// Spend memory to meet `time_ratio`.
+  bool throughput = false;
+  /// Whole-heap marking runs on a processor that the program leaves idle.
+  bool spare_processor = false;
+  /// Only malloc blocks, which the program mostly frees itself.
+  bool leaks_only = false;
+};
+
+struct YoungSample {
+  Duration pause;
+  /// Since the last collection ended.
+  Duration running;
+  Bytes freed;
+  /// Each cost the program a fault.
+  std::size_t pages_protected;
+  /// Survivors by age.
+  std::array<Bytes, 16> by_age;
+};
+
+struct WholeSample {
+  Bytes live, doomed, freed;
+  Bytes root_bytes;
+  Duration marking;
+  Duration pause;
+  /// Since the last whole-heap collection ended.
+  Duration running;
+  /// By how much the heap grew while a concurrent cycle ran.
+  Bytes growth;
+};
+
+class Policy {
+ public:
+  constexpr Policy() = default;
+  explicit Policy(const Goals& goals);
+
+  void after_young(const YoungSample& sample);
+  /// Too many old pages were written for a young collection to be worth it, or tracking is gone.
+  void give_up_generations();
+  /// At the end of a whole-heap trace: whether young collections are to follow it.
+  bool try_generations(bool needed);
+  void after_whole(const WholeSample& sample);
+
+  [[nodiscard]] const Goals& goals() const { return goals_; }
+  [[nodiscard]] bool generational() const { return generational_; }
+  [[nodiscard]] Bytes eden() const;
+  [[nodiscard]] Bytes survivor_space() const;
+  [[nodiscard]] unsigned tenuring_age() const { return tenuring_age_; }
+
+  /// The bytes in use by which the whole heap should have been collected.
+  [[nodiscard]] Bytes heap_goal() const;
+  [[nodiscard]] Bytes cycle_start() const;
+  /// Past this, a cycle has fallen behind for good.
+  [[nodiscard]] Bytes failure_line() const;
+  /// How long a thread waits for the marker before it allocates `bytes`, with `used` in use.
+  [[nodiscard]] Duration delay(Bytes used, Bytes bytes) const;
+  /// Old objects die without promotions too, so the whole heap is collected after this much allocation.
+  [[nodiscard]] Bytes patience() const;
+  /// Of a whole-heap trace in a pause, if everything in use were live.
+  [[nodiscard]] Duration predict_marking(Bytes used) const;
+
+ private:
+  [[nodiscard]] Bytes headroom() const;
+  [[nodiscard]] bool over_time_ratio(Duration pause, Duration running) const;
+  void resize_eden(const YoungSample& sample);
+  void choose_tenuring_age(const YoungSample& sample);
+  void weigh_generations(const YoungSample& sample);
+
+  Goals goals_;
+  Bytes live_ = 0, doomed_ = 0, root_bytes_ = 0;
+  /// The least headroom, which grows while pauses take too much of the time.
+  Bytes floor_ = 4_MiB;
+  Bytes runway_ = 0;
+  /// Doubles with each collection that finds little.
+  unsigned idle_factor_ = 1;
+  /// Until it is measured: 8 ns for an object of 32 bytes.
+  double marking_ns_per_byte_ = 0.25;
+
+  bool generational_ = true;
+  Bytes eden_ = 4_MiB;
+  unsigned tenuring_age_ = 15;
+  Bytes last_first_age_ = 0;
+  /// Decaying sums, in nanoseconds, of what young collections cost and of what they spared whole-heap ones.
+  double young_cost_ = 0, young_gain_ = 0;
+  unsigned young_samples_ = 0;
+  /// Whole-heap collections before generations are tried again, and what that will be after the next failure.
+  unsigned wait_ = 0, next_wait_ = 1;
+};
+
+}  // namespace gleaner::collectors

@@ -1,0 +1,185 @@
+#include "collectors/regions.hpp"
+
+#include "collectors/predictor.hpp"
+#include "runtime/blocks.hpp"
+#include "runtime/ledger.hpp"
+
+namespace gleaner::collectors::regions {
+namespace {
+
+using platform::Locked;
+using runtime::Half;
+using runtime::kBlockBytes;
+
+constexpr BlockIndex kBlocksPerRegion = kRegionBytes / kBlockBytes;
+/// A block more than this full is not worth copying.
+constexpr unsigned kFullestLevel = 5;
+/// Mixed pauses start only if they can free this share of the heap.
+constexpr Bytes kWasteShare = 20;
+/// Copying this many bytes takes about as long as checking and rewriting one remembered word.
+constexpr double kBytesPerUnit = 1024;
+
+struct Candidate {
+  BlockIndex first;
+  /// A bit for each of its blocks that is to be emptied.
+  std::uint8_t blocks;
+  Bytes live, reclaimable;
+  platform::Lock lock;
+  platform::OwnVector<Address> words;
+
+  [[nodiscard]] double work() const {
+    return static_cast<double>(words.size()) + static_cast<double>(live) / kBytesPerUnit + 16;
+  }
+  [[nodiscard]] double yield() const { return static_cast<double>(reclaimable) / work(); }
+  template <class Visit>
+  void for_each_block(Visit visit) const {
+    for (unsigned bits = blocks; bits != 0; bits &= bits - 1) {
+      // The program may have emptied it by hand, and the block may be something else by now.
+      const BlockIndex block = first + static_cast<BlockIndex>(std::countr_zero(bits));
+      if (heap.shape(block).has(Shape::kSmall) && heap.shape(block).has(Shape::kMovable)) visit(block);
+    }
+  }
+};
+static_assert(kBlocksPerRegion == 8);
+
+/// The best last, once `ready`.
+constinit platform::OwnVector<Candidate*> candidates;
+/// By Half, and then by region.
+constinit std::array<platform::OwnVector<Candidate*>, 2> by_region;
+constinit runtime::BlockSpan to_scan{};
+constinit bool ready = false;
+constinit Predictor cost_per_unit(std::chrono::microseconds(1));
+
+Candidate** entry_for(Address address) {
+  const Half half = heap.range(Half::scanned).contains(address) ? Half::scanned : Half::pointer_free;
+  const auto& table = by_region[static_cast<unsigned>(half)];
+  const Bytes region = (address - heap.range(half).begin) / kRegionBytes;
+  return region < table.size() ? &table[region] : nullptr;
+}
+
+void remember_pages(Pages pages, Selection selection) {
+  const bool unaligned = heap.shape(pages.block).has(Shape::kUnaligned);
+  for_each_stretch(pages, selection, [&](Range stretch) {
+    for_each_pointer(stretch, unaligned, [](Address where, Address target) {
+      Candidate** entry = entry_for(target);
+      if (entry == nullptr || *entry == nullptr ||
+          ((*entry)->blocks >> heap.block_at(target) % kBlocksPerRegion & 1) == 0)
+        return;
+      const Locked guard((*entry)->lock);
+      (*entry)->words.push_back(where);
+    });
+  });
+}
+
+/// Calls `visit(block)`, with the class's lock, if it is listed and sparse enough and its objects may move.
+template <class Visit>
+void if_worth_emptying(BlockIndex index, Visit visit) {
+  runtime::SlotClass* slot_class = heap.blocks[index].slot_class.load(std::memory_order_acquire);
+  if (slot_class == nullptr || slot_class->is_large() || !slot_class->type->has(detail::movable)) return;
+  const Locked guard(*slot_class->lock);
+  const runtime::Block& block = heap.blocks[index];
+  if (block.slot_class == slot_class && block.list != 0 && block.list <= kFullestLevel + 1)
+    visit(block.free_slots * slot_class->slot_size);
+}
+
+void drop(Candidate* candidate) {
+  *entry_for(heap.start_of(candidate->first)) = nullptr;
+  candidate->words.reset();
+  platform::own_free(candidate, sizeof *candidate);
+}
+
+}  // namespace
+
+std::size_t choose_candidates() {
+  Bytes total = 0;
+  runtime::for_each_block([&](BlockIndex block, const runtime::SlotClass&) {
+    if_worth_emptying(block, [&](Bytes free) { total += free; });
+  });
+  const bool forced = runtime::options.collect_every != 0;
+  if (!forced && total < std::max(runtime::block_pool::bytes_in_use() / kWasteShare, 2_MiB)) return 0;
+
+  for (const Half half : {Half::scanned, Half::pointer_free}) {
+    const runtime::BlockSpan used = heap.used(half);
+    by_region[static_cast<unsigned>(half)].resize((used.end - used.begin) / kBlocksPerRegion + 1);
+    for (BlockIndex block = used.begin; block < used.end; ++block) {
+      if_worth_emptying(block, [&](Bytes free) {
+        Candidate*& candidate = *entry_for(heap.start_of(block));
+        if (candidate == nullptr) {
+          candidate = platform::own_new<Candidate>();
+          candidate->first = block - block % kBlocksPerRegion;
+          candidates.push_back(candidate);
+        }
+        candidate->blocks |= static_cast<std::uint8_t>(1U << block % kBlocksPerRegion);
+        candidate->reclaimable += free;
+        candidate->live += kBlockBytes - free;
+        runtime::unlist(block);
+      });
+    }
+  }
+  to_scan = heap.used(Half::scanned);
+  return candidates.size();
+}
+
+bool build_remembered_sets(const Limit& limit) {
+  for (; to_scan.begin < to_scan.end; ++to_scan.begin) {
+    if (to_scan.begin % 4 == 0 && limit.reached()) return false;
+    remember_pages({to_scan.begin, kAllCards}, kAllObjects);
+  }
+  std::sort(candidates.begin(), candidates.end(),
+            [](const Candidate* a, const Candidate* b) { return a->yield() < b->yield(); });
+  ready = true;
+  return true;
+}
+
+void abandon() {
+  // The sweep that follows lists their blocks again.
+  for (Candidate* candidate : candidates) drop(candidate);
+  candidates.reset();
+  ready = false;
+}
+
+bool has_candidates() { return !candidates.empty(); }
+bool is_ready() { return ready && has_candidates(); }
+
+void remember(std::span<const Pages> written, unsigned workers) {
+  for_each_task(workers, written.size(), 32,
+                [&](unsigned, std::size_t index) { remember_pages(written[index], kOldObjects); });
+}
+
+void take(Duration budget, CollectionSet& set) {
+  do {
+    Candidate* candidate = candidates.pop_back();
+    candidate->for_each_block([&](BlockIndex block) { set.blocks.push_back(block); });
+    set.words.append(candidate->words.span());
+    set.work += candidate->work();
+    ++set.regions;
+    drop(candidate);
+  } while (!candidates.empty() && cost_per_unit.predict(set.work + candidates.back()->work()) <= budget);
+  set.predicted = cost_per_unit.predict(set.work);
+  ready = !candidates.empty();
+}
+
+void learn(const CollectionSet& set, Duration took) { cost_per_unit.learn(set.work, took); }
+
+Census census() {
+  Census count{};
+  for (const Half half : {Half::scanned, Half::pointer_free}) {
+    const runtime::BlockSpan used = heap.used(half);
+    for (BlockIndex first = used.begin; first < used.end; first += kBlocksPerRegion) {
+      unsigned flags = 0;
+      unsigned activities = 0;
+      for (BlockIndex block = first; block < std::min(first + kBlocksPerRegion, used.end); ++block) {
+        flags |= heap.shape(block).flags;
+        activities |= heap.activities[block];
+      }
+      if (flags == 0) continue;
+      ++((flags & Shape::kSmall) == 0                          ? count.humongous
+         : (activities & runtime::activity::kAllocatedIn) != 0 ? count.eden
+         : (activities & runtime::activity::kYoung) != 0       ? count.survivor
+                                                               : count.old);
+    }
+  }
+  return count;
+}
+
+}  // namespace gleaner::collectors::regions

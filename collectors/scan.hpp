@@ -1,0 +1,98 @@
+// Finding the words that may be pointers, and the objects on given pages.
+#pragma once
+
+#include "runtime/heap_map.hpp"
+#include "runtime/options.hpp"
+
+namespace gleaner::collectors {
+
+using runtime::BlockIndex;
+using runtime::heap;
+using runtime::Life;
+using runtime::Shape;
+using runtime::Slot;
+using runtime::Slots;
+using runtime::Trace;
+namespace life = runtime::life;
+
+/// Where leaks are sought, a pointer up to this far before a block keeps it, as one to a 1-based array does.
+inline Bytes lead_in() { return runtime::options.leaks == runtime::LeakPolicy::keep ? 0 : sizeof(Word); }
+
+/// Calls `visit(where, target)` for each word of `range`, at any byte offset, that points into the heap once its tag is
+/// masked off. It searches for the sixth byte of a heap address. Reads whole, aligned 64-byte lines.
+template <class Visit>
+inline void for_each_unaligned_pointer(Range range, Visit visit) {
+  constexpr Bytes kTagByte = 5;
+  if (range.size() < sizeof(Word)) return;
+  const Range all = heap.range();
+  const platform::BytePattern low{0xff, static_cast<std::uint8_t>(all.begin.value() >> 8 * kTagByte)};
+  const platform::BytePattern high{0xff, static_cast<std::uint8_t>((all.end.value() - 1) >> 8 * kTagByte)};
+  const Range tags{range.begin + kTagByte, range.end - (sizeof(Word) - kTagByte - 1)};
+  std::uint64_t inside = ~std::uint64_t{0} << tags.begin.value() % 64;
+  for (Address line = tags.begin.down(64); line < tags.end; line += 64, inside = ~std::uint64_t{0}) {
+    const auto count = static_cast<unsigned>(std::min<Bytes>(tags.end - line, 64));
+    std::uint64_t found = low.find(line.as<std::uint8_t>(), count);
+    if (high.value != low.value) found |= high.find(line.as<std::uint8_t>(), count);
+    for (found &= inside; found != 0; found &= found - 1) {
+      const Address where = line + static_cast<Bytes>(std::countr_zero(found)) - kTagByte;
+      const Address target(where.load() & runtime::kAddressMask);
+      if (all.contains(target + sizeof(Word)) || all.contains(target)) visit(where, target);
+    }
+  }
+}
+
+template <class Visit>
+inline void for_each_pointer(Range range, bool unaligned, Visit visit) {
+  if (unaligned) return for_each_unaligned_pointer(range, visit);
+  for (Address where = range.begin; where + sizeof(Word) <= range.end; where += sizeof(Word)) {
+    const Address target(where.load() & runtime::kAddressMask);
+    if (heap.contains(target)) visit(where, target);
+  }
+}
+
+/// One bit per page of a block.
+using Cards = std::uint8_t;
+inline constexpr Cards kAllCards = 0xff;
+static_assert(runtime::kPagesPerBlock == 8);
+
+struct Pages {
+  BlockIndex block;
+  Cards cards;
+};
+
+/// The objects in use whose state matches.
+struct Selection {
+  platform::BytePattern pattern;
+
+  [[nodiscard]] std::uint64_t find(const Life* states, unsigned count) const {
+    const std::uint64_t found = pattern.find(states, count);
+    return pattern.value != 0 ? found : found & ~life::kIsVacant.find(states, count);
+  }
+};
+inline constexpr Selection kOldObjects{life::kIsOld};
+inline constexpr Selection kMarkedObjects{{life::kWhite, 0}};
+inline constexpr Selection kAllObjects{{0, 0}};
+
+/// Calls `visit(range)` for each stretch of selected objects on the pages. A stretch reaches a word beyond its pages
+/// where the objects do, so that it holds each pointer that is partly on them.
+template <class Visit>
+inline void for_each_stretch(Pages pages, Selection selection, Visit visit) {
+  const Shape shape = heap.shape(pages.block);
+  const Slots slots = heap.slots_of(pages.block);
+  if (slots.count == 0) return;
+  const Address start = heap.start_of(pages.block);
+  const Bytes margin = shape.has(Shape::kUnaligned) ? sizeof(Word) : 0;
+  platform::for_each_bit_run(pages.cards, [&](unsigned page, unsigned count) {
+    const Range window{start + page * kPageBytes - margin, start + (page + count) * kPageBytes + margin};
+    const bool small = shape.has(Shape::kSmall);
+    const unsigned end = small ? std::min(shape.slot_at((page + count) * kPageBytes - 1) + 1, slots.count) : 1;
+    for (unsigned at = small ? shape.slot_at(page * kPageBytes) : 0; at < end; at += 64) {
+      platform::for_each_bit_run(selection.find(slots.life + at, end - at), [&](unsigned first, unsigned length) {
+        const Range stretch = Range::sized(slots[at + first].address, length * slots.size).within(window);
+        if (!stretch.empty()) visit(stretch);
+      });
+    }
+  });
+}
+
+}  // namespace gleaner::collectors

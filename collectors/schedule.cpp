@@ -1,0 +1,286 @@
+#include "collectors/schedule.hpp"
+
+#include "collectors/cards.hpp"
+#include "collectors/cycle.hpp"
+#include "collectors/evacuator.hpp"
+#include "collectors/plan.hpp"
+#include "collectors/regions.hpp"
+#include "collectors/young.hpp"
+#include "platform/machine.hpp"
+#include "runtime/block_pool.hpp"
+#include "runtime/ledger.hpp"
+#include "runtime/types.hpp"
+
+namespace gleaner::collectors::schedule {
+namespace {
+
+using namespace std::chrono_literals;
+using runtime::kUnlimited;
+using runtime::ledger;
+using runtime::options;
+namespace block_pool = runtime::block_pool;
+
+/// How often an allocator looks in while it waits for something to finish.
+constexpr Bytes kLookIn = 256_KiB;
+/// An allocator's share of the work that no background thread is doing.
+constexpr Duration kShareOfWork = 200us;
+/// While old regions wait, eden is small, so that the pauses have time for them and come often.
+constexpr Bytes kMixedEden = 1_MiB;
+
+/// What follows a sweep, in this order.
+struct Chores {
+  /// Protected pages that would fault to no purpose.
+  platform::OwnVector<Range> to_unprotect;
+  bool choose_regions;
+  bool build_sets;
+  /// Spare memory beyond this goes back to the system.
+  Bytes spare_to_keep = kUnlimited;
+};
+
+constinit Policy policy;
+constinit bool configured = false;
+constinit Chores chores{};
+constinit Bytes used_after_collection = 0, allocated_after_collection = 0, allocated_after_whole = 0;
+constinit Instant last_collection;
+/// After a collection that had to be skipped, the heap grows to this before the next try.
+constinit Bytes retry_at = 0;
+constinit unsigned forced_count = 0, uncompacted_count = 0;
+constinit bool idle = false, maybe_protected = false;
+constinit runtime::Relaxed<bool> outrun;
+
+bool has_anything_to_collect() {
+  return runtime::has_collected_types() || options.leaks != runtime::LeakPolicy::keep || options.collect_every != 0;
+}
+
+Bytes eden() { return regions::is_ready() ? std::min(policy.eden(), kMixedEden) : policy.eden(); }
+Bytes eden_used() { return saturating_sub(ledger.used() + ledger.reference_weight, used_after_collection); }
+bool young_is_possible() { return policy.generational() && cycle::allows_young() && !whole_heap.must_unmark; }
+
+/// Short pauses are cheaper than a cycle. A program that only leaks is spared the tracking until they get long.
+bool prefers_cycle() {
+  const Duration bearable = policy.goals().leaks_only ? 8 * options.max_pause : options.max_pause / 5;
+  return plan().is_concurrent() && !hazards.guarded_heap && !whole_heap.must_unmark &&
+         (policy.predict_marking(ledger.used()) > bearable || options.start_occupancy != 0 ||
+          (plan().evacuates_regions && may_move()));
+}
+
+Bytes whole_heap_trigger() { return prefers_cycle() ? policy.cycle_start() : policy.heap_goal(); }
+
+void set_triggers() {
+  Bytes trigger = cycle::is_marking() ? policy.failure_line() : whole_heap_trigger();
+  if (young_is_possible()) {
+    // The whole heap's turn is decided when eden has been emptied, unless a large object comes first.
+    trigger = std::min(trigger + eden(), used_after_collection + eden());
+  }
+  if (whole_heap.sweeping) trigger = ledger.used() + kLookIn;
+  ledger.used_trigger = has_anything_to_collect() ? std::max(trigger, retry_at) : kUnlimited;
+  outrun = cycle::is_outrun();
+  ledger.pacing_trigger = outrun ? 0 : cycle::is_marking() ? policy.heap_goal() : kUnlimited;
+  ledger.allocated_trigger =
+      options.collect_every != 0 ? allocated_after_collection + options.collect_every : kUnlimited;
+  // Old objects beside new ones are scanned in each young pause.
+  ledger.fill_limits[0] = policy.generational() ? 6 : 7;
+  block_pool::expect(has_anything_to_collect() && !policy.goals().leaks_only ? policy.heap_goal() : 0);
+}
+
+void note_collection(bool happened) {
+  used_after_collection = ledger.used();
+  allocated_after_collection = ledger.allocated_bytes;
+  last_collection = platform::now();
+  ledger.reference_weight = 0;
+  retry_at = happened ? 0 : ledger.used() + std::max(ledger.used() / 4, 4_MiB);
+}
+
+/// Right after the pause, since the program is about to write to the blocks that died.
+void after_trace() {
+  note_collection(true);
+  allocated_after_whole = ledger.allocated_bytes;
+  chores.to_unprotect.clear();
+  if (!policy.generational() && std::exchange(maybe_protected, false))
+    chores.to_unprotect.push_back(heap.range(heap.used(runtime::Half::scanned)));
+  maybe_protected |= policy.generational();
+}
+
+bool sweep(const Limit& limit) {
+  if (!whole_heap.sweeping) return true;
+  if (!whole_heap.sweep(policy, limit)) return false;
+  used_after_collection = std::min(ledger.used(), whole_heap.sample.live + whole_heap.sample.doomed);
+  if (policy.generational()) block_pool::for_each_spare_run([](Range run) { chores.to_unprotect.push_back(run); });
+  chores.choose_regions =
+      plan().evacuates_regions && whole_heap.event.kind == EventKind::cycle && policy.generational() && may_move();
+  chores.spare_to_keep =
+      idle ? 0 : saturating_sub(policy.heap_goal() + policy.heap_goal() / 4, block_pool::bytes_in_use()) + 8_MiB;
+  return true;
+}
+
+bool full(FullRequest request) {
+  chores.choose_regions = chores.build_sets = false;
+  // Only CMS leaves the heap as it lies.
+  request.compact |= options.collector != runtime::CollectorKind::cms || uncompacted_count >= options.compact_every;
+  uncompacted_count = request.compact ? 0 : uncompacted_count + 1;
+  if (!collect_full(policy, request)) {
+    note_collection(false);
+    return false;
+  }
+  after_trace();
+  return true;
+}
+
+void collect_whole_heap(const char* cause, bool as_cycle) {
+  if (as_cycle && cards::start_tracking() == nullptr) {
+    chores.to_unprotect.clear();
+    chores.choose_regions = chores.build_sets = false;
+    maybe_protected = true;
+    cycle::start(cause);
+  } else if (full({cause})) {
+    sweep({platform::now() + kShareOfWork});
+  }
+}
+
+bool young(const char* cause) {
+  if (cards::start_tracking() != nullptr) policy.give_up_generations();
+  if (!policy.generational()) return false;
+  maybe_protected = true;
+  const bool was_mixed = regions::is_ready();
+  const bool happened = collect_young(policy, cause, last_collection);
+  if (happened || policy.generational()) note_collection(happened);
+  if (was_mixed) chores.spare_to_keep = saturating_sub(policy.heap_goal(), block_pool::bytes_in_use()) + policy.eden();
+  return happened;
+}
+
+/// collect_every: goes round all the kinds of collection.
+void force(bool background) {
+  constexpr const char* kCause = "collect_every";
+  const unsigned turn = ++forced_count;
+  allocated_after_collection = ledger.allocated_bytes;
+  if (cycle::is_marking() && !(young_is_possible() && turn % 2 == 0)) {
+    work({platform::now() + kShareOfWork});
+  } else if (cycle::is_marking() || turn % 4 != 0 || (regions::has_candidates() && turn % 32 != 0)) {
+    if ((!young_is_possible() || !young(kCause)) && !cycle::is_marking()) collect_whole_heap(kCause, false);
+  } else {
+    const bool may_cycle = background && plan().is_concurrent() && !hazards.guarded_heap && !whole_heap.must_unmark;
+    collect_whole_heap(kCause, may_cycle && turn % 16 != 0);
+  }
+}
+
+void unprotect_some() {
+  constexpr Bytes kAtOnce = 16_MiB;
+  Range& last = chores.to_unprotect.back();
+  const Range part{last.begin, std::min(last.end, last.begin + kAtOnce)};
+  cards::unprotect(part);
+  last.begin = part.end;
+  if (last.empty()) chores.to_unprotect.pop_back();
+}
+
+}  // namespace
+
+void configure() {
+  const bool leaks_only = !runtime::has_collected_types();
+  if (!configured || leaks_only != policy.goals().leaks_only) {
+    // The default limit leaves the rest of the process some room, and does not bind malloc, which may overcommit.
+    const Bytes limit = options.max_heap != 0 ? options.max_heap : platform::usable_memory() / 8 * 7;
+    ledger.collected_limit = limit;
+    policy = Policy({.min_heap = options.min_heap,
+                     .max_heap = std::min(limit, heap.size / 2),
+                     .young_size = options.young_size,
+                     .survivor_ratio = options.survivor_ratio,
+                     .max_tenuring = options.max_tenuring,
+                     .max_pause = options.max_pause,
+                     .time_ratio = options.time_ratio,
+                     .adaptive = options.adaptive,
+                     .start_occupancy = options.start_occupancy,
+                     .throughput = plan().sizes_for_throughput,
+                     .spare_processor = plan().is_concurrent() && pause_workers() > 1,
+                     .leaks_only = leaks_only});
+    configured = true;
+    whole_heap.last_end = last_collection = platform::now();
+    if (!cycle::is_marking()) used_after_collection = ledger.used();
+  }
+  set_triggers();
+}
+
+void on_growth(Bytes upcoming, bool background) {
+  idle = false;
+  const bool forced = ledger.allocated_bytes + upcoming >= ledger.allocated_trigger;
+  if (!background && has_work()) work({platform::now() + kShareOfWork});
+  if (!sweep(forced || upcoming > kLookIn ? Limit{} : Limit{platform::now() + kShareOfWork})) return set_triggers();
+
+  const bool due = has_anything_to_collect() && ledger.used() + upcoming >= retry_at;
+  if (forced) {
+    force(background);
+  } else if (due && cycle::is_marking() && ledger.used() >= policy.failure_line()) {
+    cycle::abandon("the program outran it");
+    full({"concurrent mode failure"});
+  } else if (due) {
+    const bool eden_full =
+        young_is_possible() && eden_used() + (upcoming < options.pretenure_size ? upcoming : 0) >= eden();
+    if (eden_full) young("eden full");
+    const Bytes expected = ledger.used() + upcoming + (young_is_possible() ? saturating_sub(eden(), eden_used()) : 0);
+    const bool waited_long =
+        eden_full && ledger.allocated_bytes - allocated_after_whole >= policy.patience() && !regions::has_candidates();
+    // Mixed pauses have until the goal to finish.
+    const Bytes trigger = regions::has_candidates() ? policy.heap_goal() : whole_heap_trigger();
+    if (!cycle::is_marking() && ledger.used() + upcoming >= retry_at &&
+        (expected + ledger.reference_weight >= trigger || waited_long)) {
+      collect_whole_heap(expected >= trigger ? "occupancy" : "periodic", background && prefers_cycle());
+    }
+  }
+  set_triggers();
+}
+
+void on_idle() {
+  if (cycle::is_marking() || !sweep({})) return;
+  idle = true;
+  collect_whole_heap("idle", prefers_cycle());
+  set_triggers();
+}
+
+void come_to_rest(const char* reason) {
+  cycle::abandon(reason);
+  sweep({});
+  set_triggers();
+}
+
+bool collect_now(const FullRequest& request) {
+  come_to_rest(request.cause);
+  idle = false;
+  const bool happened = full(request);
+  sweep({});
+  while (!chores.to_unprotect.empty()) unprotect_some();
+  set_triggers();
+  return happened;
+}
+
+bool has_work() {
+  return cycle::is_marking() || whole_heap.sweeping || !chores.to_unprotect.empty() || chores.choose_regions ||
+         chores.build_sets || chores.spare_to_keep != kUnlimited;
+}
+
+bool work(const Limit& limit) {
+  if (cycle::is_marking()) {
+    const cycle::Progress progress = cycle::step(policy, limit);
+    if (progress == cycle::Progress::marked) after_trace();
+    if (progress == cycle::Progress::failed) full({"concurrent mode failure"});
+  } else if (!chores.to_unprotect.empty()) {
+    unprotect_some();
+  } else if (whole_heap.sweeping) {
+    sweep(limit);
+  } else if (std::exchange(chores.choose_regions, false)) {
+    chores.build_sets = !hazards.guarded_heap && regions::choose_candidates() != 0;
+  } else if (chores.build_sets) {
+    if (hazards.guarded_heap) regions::abandon();
+    chores.build_sets = !hazards.guarded_heap && !regions::build_remembered_sets(limit);
+  } else if (chores.spare_to_keep != kUnlimited && !block_pool::trim(chores.spare_to_keep, 4_MiB)) {
+    chores.spare_to_keep = kUnlimited;
+  }
+  set_triggers();
+  return has_work();
+}
+
+Duration delay(Bytes bytes) {
+  // These reads race with the lock's holder. A torn policy gives one wrong delay, which is still bounded.
+  const Duration paced = policy.delay(ledger.used(), bytes);
+  return outrun ? std::max<Duration>(paced, options.max_pause / 16) : paced;
+}
+
+}  // namespace gleaner::collectors::schedule

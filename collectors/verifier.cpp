@@ -1,0 +1,146 @@
+#include "collectors/verifier.hpp"
+
+#include "platform/message.hpp"
+#include "runtime/destructors.hpp"
+#include "runtime/quarantine.hpp"
+#include "runtime/references.hpp"
+#include "runtime/types.hpp"
+
+namespace gleaner::collectors {
+namespace {
+
+struct PageRecord {
+  std::uint64_t checksum;
+  /// Zero if it was never protected.
+  std::uint32_t stamp;
+};
+constinit platform::OwnVector<PageRecord> page_records;
+
+std::uint64_t checksum(Address page) {
+  std::uint64_t sum = 0;
+  for (Bytes at = 0; at < kPageBytes; at += sizeof(Word)) sum = (sum ^ (page + at).load()) * 0x9e3779b97f4a7c15 + 1;
+  return sum;
+}
+
+/// A dangling or false word on a page that has not changed since it was scanned may point at an object made later.
+/// A trace that skips such pages is right to miss it.
+bool is_stale(Address where, const Slot& target) {
+  const std::uint32_t* births = heap.blocks[target.block].births;
+  const Bytes page = (where - heap.base) / kPageBytes;
+  if (!heap.contains(where) || page >= page_records.size() || page_records[page].stamp == 0) return false;
+  if (runtime::heap_has_guard_pages) return true;
+  return births[target.index] >= page_records[page].stamp &&
+         page_records[page].checksum == checksum(where.down(kPageBytes));
+}
+
+/// Depth first, a byte or a word at a time, sharing no code with the marker.
+class SimpleTrace {
+ public:
+  /// Says whether to go on into the target.
+  using Check = FunctionRef<bool(Address where, const Slot& target)>;
+
+  explicit SimpleTrace(Check check) : check_(check) {
+    visited_.resize((heap.used(runtime::Half::scanned).end + high_.end - high_.begin) * Bytes{runtime::kMostSlots} /
+                    64);
+  }
+
+  void from(const Pause& pause) {
+    for (const runtime::Root& root : pause.roots()) from(root.range, true);
+    runtime::for_each_destructor_root(Trace::whole, [&](Range queue) { scan(queue, false); });
+    finish();
+  }
+
+  void from(Range range, bool unaligned) {
+    scan(range, unaligned);
+    finish();
+  }
+
+ private:
+  void scan(Range range, bool unaligned) {
+    for (Address where = range.begin; where + sizeof(Word) <= range.end; where += unaligned ? 1 : sizeof(Word)) {
+      const Address target(where.load() & runtime::kAddressMask);
+      if (heap.contains(target)) visit(where, target);
+    }
+  }
+
+  void visit(Address where, Address target) {
+    const Slot slot = heap.find(target);
+    if (!slot || *slot.life == life::kFree) return;
+    const BlockIndex packed =
+        slot.block < high_.begin ? slot.block : slot.block - high_.begin + heap.used(runtime::Half::scanned).end;
+    const Bytes bit = Bytes{packed} * runtime::kMostSlots + slot.index;
+    if ((visited_[bit / 64] >> bit % 64 & 1) != 0 || !check_(where, slot)) return;
+    visited_[bit / 64] |= std::uint64_t{1} << bit % 64;
+    pending_.push_back(slot.address);
+  }
+
+  void finish() {
+    while (!pending_.empty()) {
+      const Slot slot = heap.find(pending_.pop_back());
+      const Shape shape = heap.shape(slot.block);
+      if (shape.has(Shape::kScanned)) scan(slot.range(), shape.has(Shape::kUnaligned));
+      if (shape.has(Shape::kAttached)) runtime::for_each_attached(slot, [&](Address value) { visit({}, value); });
+    }
+  }
+
+  Check check_;
+  runtime::BlockSpan high_ = heap.used(runtime::Half::pointer_free);
+  platform::ScopedVector<std::uint64_t> visited_;
+  platform::ScopedVector<Address> pending_;
+};
+
+[[noreturn]] void fail(const char* what, Address where, const Slot& target) {
+  const std::string_view name = runtime::type_of(target).name;
+  const Slot source = heap.find(where);
+  const std::string_view holder = source ? runtime::type_of(source).name : "root";
+  platform::fatal("verify: %s: the %.*s at %p (state %#x), held by the word at %p in a %.*s (state %#x)", what,
+                  static_cast<int>(name.size()), name.data(), target.address.as(), *target.life, where.as(),
+                  static_cast<int>(holder.size()), holder.data(), source ? *source.life : 0);
+}
+
+}  // namespace
+
+void verify_trace(const Pause& pause, Trace trace, bool exact) {
+  platform::BytePattern lost = unreached_by(trace);
+  const char* what = "a reachable object was not marked";
+  const auto check = [&](Address where, const Slot& target) {
+    if (!life::in_use(*target.life)) return false;
+    if (!lost.matches(*target.life)) return true;
+    if (exact || !is_stale(where, target)) fail(what, where, target);
+    return false;
+  };
+  SimpleTrace simple(check);
+  simple.from(pause);
+
+  lost = dead_after(trace);
+  what = "an object that a destructor or a malloc block needs would be freed";
+  runtime::for_each_block([&](BlockIndex block, const runtime::SlotClass& slot_class) {
+    const runtime::Type& type = *slot_class.type;
+    const bool kept = type.is_explicit() && runtime::options.leaks == runtime::LeakPolicy::keep;
+    if (!heap.shape(block).has(Shape::kScanned) || (!kept && type.destroy == nullptr)) return;
+    heap.slots_of(block).for_each_in_use([&](const Slot& slot) {
+      if (kept ? heap.has_note(slot, runtime::note::kDeferred) : slot.trailer() == 0) return;
+      if (lost.matches(*slot.life)) fail(what, {}, slot);
+      simple.from(slot.range(), type.has(detail::unaligned));
+    });
+  });
+}
+
+void verify_moves(const Pause& pause) {
+  const auto check = [](Address where, const Slot& target) {
+    const bool moved = *target.life == life::kMoved && !heap.shape(target.block).has(Shape::kExplicit);
+    if (moved && !is_stale(where, target)) fail("a word still points at where an object was", where, target);
+    return life::in_use(*target.life) && (*target.life & life::kUnreached) == 0;
+  };
+  SimpleTrace(check).from(pause);
+}
+
+void note_protected(Range pages, std::uint32_t stamp) {
+  page_records.resize(std::max(page_records.size(), (pages.end - heap.base) / kPageBytes));
+  for (Address page = pages.begin; page < pages.end; page += kPageBytes) {
+    const bool readable = heap.shape(heap.block_at(page)).flags != 0 && !runtime::heap_has_guard_pages;
+    page_records[(page - heap.base) / kPageBytes] = {readable ? checksum(page) : 0, stamp};
+  }
+}
+
+}  // namespace gleaner::collectors

@@ -1,0 +1,169 @@
+#include "collectors/whole_heap.hpp"
+
+#include "collectors/cards.hpp"
+#include "collectors/evacuator.hpp"
+#include "collectors/plan.hpp"
+#include "collectors/regions.hpp"
+#include "collectors/verifier.hpp"
+#include "collectors/young.hpp"
+#include "runtime/blocks.hpp"
+#include "runtime/destructors.hpp"
+#include "runtime/ledger.hpp"
+#include "runtime/thread_heap.hpp"
+
+namespace gleaner::collectors {
+namespace {
+
+using runtime::ledger;
+using runtime::SlotClass;
+
+template <class Visit>
+void for_each_soft_block(Visit visit) {
+  runtime::for_each_block([&](BlockIndex block, const SlotClass& slot_class) {
+    if (slot_class.type->has(detail::soft_cell)) visit(block);
+  });
+}
+
+void clear_unreached_soft_targets(BlockIndex block) {
+  heap.slots_of(block).for_each_in_use([](const Slot& cell) {
+    const Slot target = heap.find(Address(cell.address.load()));
+    if (target && unreached_by(Trace::whole).matches(*target.life)) cell.address.store(0);
+  });
+  runtime::set_shape_flag(block, Shape::kScanned, true);
+}
+
+void unmark_everything() {
+  using platform::each;
+  runtime::for_each_block([](BlockIndex block, const SlotClass&) {
+    const Slots slots = heap.slots_of(block);
+    for (unsigned at = 0; at < slots.count; at += platform::kVectorBytes) {
+      const platform::ByteVector states = platform::load_bytes(slots.life + at);
+      const platform::ByteVector in_use = (states & each(life::kIsVacant.mask)) != 0;
+      platform::store_bytes(slots.life + at, (states & ~each(life::kDoomed)) | (in_use & each(life::kWhite)));
+    }
+  });
+}
+
+/// The sparsest blocks of the class whose objects fit in the free slots of the others. So compaction needs no room.
+void choose_sparse_blocks(const SlotClass& slot_class, platform::OwnVector<BlockIndex>& chosen) {
+  const auto for_each_listed = [&](auto visit) {
+    for (const BlockIndex head : slot_class.lists) {
+      for (BlockIndex block = head; block != runtime::kNoBlock; block = heap.blocks[block].next) visit(block);
+    }
+  };
+  std::size_t free_slots = 0;
+  for_each_listed([&](BlockIndex block) { free_slots += heap.blocks[block].free_slots; });
+  std::size_t spare_blocks = free_slots / slot_class.slots_per_block;
+  for_each_listed([&](BlockIndex block) {
+    if (spare_blocks == 0) return;
+    --spare_blocks;
+    chosen.push_back(block);
+  });
+}
+
+Bytes compact(const Pause& pause, unsigned workers) {
+  platform::ScopedVector<BlockIndex> sparse;
+  runtime::for_each_class([&](const SlotClass& slot_class) {
+    if (slot_class.type->has(detail::movable) && !slot_class.is_large()) choose_sparse_blocks(slot_class, sparse);
+  });
+  platform::ScopedVector<Pages> everything;
+  for (BlockIndex block = 0; block < heap.used(runtime::Half::scanned).end; ++block)
+    everything.push_back({block, kAllCards});
+  platform::ScopedVector<BlockIndex> changed;
+  const Bytes moved = evacuate(pause, {workers, 0, changed, sparse.span(), everything.span(), {}});
+  runtime::YoungSweep recount(0, 0);
+  for (const BlockIndex block : changed) recount.sweep(block);
+  return moved;
+}
+
+}  // namespace
+
+constinit WholeHeap whole_heap;
+constinit MarkedHook on_whole_heap_marked = nullptr;
+
+void WholeHeap::end_trace(const Pause& pause, Policy& policy, bool exact) {
+  if (on_whole_heap_marked != nullptr) on_whole_heap_marked(marker, {.workers = pause_workers()});
+  if (runtime::options.verify) verify_trace(pause, Trace::whole, exact);
+  runtime::drop_all_runs();
+  runtime::drop_all_caches();
+  runtime::begin_sweep();
+  sweeping = true;
+  sample.root_bytes = pause.root_bytes();
+  if (policy.try_generations(plan().evacuates_regions && may_move()) && cards::start_tracking() != nullptr)
+    policy.give_up_generations();
+  if (policy.generational()) settle_large_roots();
+  cards::clear(cards::Reader::young);  // Nothing is young now.
+}
+
+bool WholeHeap::sweep(Policy& policy, const Limit& limit) {
+  if (!sweeping) return true;
+  event.begin_phase();
+  while (runtime::sweep_some(64) && !limit.reached()) {
+  }
+  event.end_phase(event.kind == EventKind::cycle ? "concurrent sweep" : "lazy sweep", false);
+  if (runtime::is_sweeping()) return false;
+
+  sweeping = false;
+  marker.reset();
+  const runtime::SweepTotals totals = runtime::finish_sweep();
+  ledger.live_bytes = sample.live = totals.live;
+  sample.doomed = totals.doomed;
+  sample.freed = totals.freed;
+  sample.pause = event.total_pause;
+  const Instant now = platform::now();
+  sample.running = now - std::exchange(last_end, now);
+  policy.after_whole(sample);
+  if (event.kind == EventKind::cycle) ledger.concurrent_cycles += 1;
+  cards::take_protected_count();
+  event.eden = policy.generational() ? policy.eden() : 0;
+  event.finish();
+  return true;
+}
+
+bool collect_full(Policy& policy, const FullRequest& request) {
+  regions::abandon();
+  const bool compacting = request.compact && may_move();
+  const Marker::Job job{.workers = plan().parallel_full ? pause_workers() : 1};
+  Event& event = whole_heap.event = Event(EventKind::full, plan().full_name, request.cause);
+  Pause pause(event, "full", runtime::RootScope::all);
+  if (pause.failure() != nullptr) {
+    pause.end();
+    report_skipped(request.cause, pause.failure());
+    return false;
+  }
+  if (std::exchange(whole_heap.must_unmark, false)) unmark_everything();
+  if (request.clear_soft)
+    for_each_soft_block([](BlockIndex block) { runtime::set_shape_flag(block, Shape::kScanned, false); });
+  event.end_phase("roots");
+
+  Marker& marker = whole_heap.marker;
+  marker.seed(false, [](Tracer& tracer) {
+    runtime::for_each_destructor_root(Trace::whole, [&](Range queue) { tracer.scan(queue, false); });
+  });
+  marker.run(job, pause.share_count(), [&](Tracer& tracer, std::size_t share) { pause.scan_share(tracer, share); });
+  whole_heap.unreached.begin(pause, nullptr);
+  whole_heap.unreached.run(job);
+  if (request.clear_soft) for_each_soft_block(clear_unreached_soft_targets);
+  whole_heap.sample = {};
+  whole_heap.sample.marking = event.end_phase("mark");
+  whole_heap.end_trace(pause, policy, true);
+
+  if (compacting && may_move()) {
+    for_each_task(job.workers, job.workers, 1, [](unsigned, std::size_t) { runtime::finish_sweep(); });
+    event.end_phase("sweep");
+    event.moved = compact(pause, job.workers);
+    event.end_phase("compact");
+  }
+  if (policy.generational()) {
+    // Otherwise the next young collection would scan the whole heap.
+    if (!cards::protect(heap.used(runtime::Half::scanned))) policy.give_up_generations();
+    cards::clear(cards::Reader::young);
+    event.end_phase("protect");
+  } else if (const char* refusal = policy.goals().leaks_only ? nullptr : cards::start_tracking()) {
+    event.remark("no write tracking: %s", refusal);
+  }
+  ledger.full_collections += 1;
+  return true;
+}
+
+}  // namespace gleaner::collectors

@@ -1,0 +1,191 @@
+#include "collectors/young.hpp"
+
+#include "collectors/cards.hpp"
+#include "collectors/cycle.hpp"
+#include "collectors/evacuator.hpp"
+#include "collectors/log.hpp"
+#include "collectors/plan.hpp"
+#include "collectors/predictor.hpp"
+#include "collectors/regions.hpp"
+#include "collectors/unreached.hpp"
+#include "collectors/verifier.hpp"
+#include "runtime/destructors.hpp"
+#include "runtime/ledger.hpp"
+#include "runtime/references.hpp"
+#include "runtime/sweep.hpp"
+#include "runtime/thread_heap.hpp"
+
+namespace gleaner::collectors {
+namespace {
+
+using cards::Reader;
+using runtime::ledger;
+using runtime::options;
+namespace activity = runtime::activity;
+
+constinit Marker marker(Trace::young);
+constinit Unreached unreached(marker);
+constinit platform::OwnVector<Pages> dirty;
+constinit platform::OwnVector<BlockIndex> young_blocks;
+/// Of a pause without its old regions.
+constinit Predictor young_pause(std::chrono::milliseconds(1));
+
+/// Allocation will write such a block again, so it is not worth protecting.
+bool is_allocated_in(BlockIndex block) { return (heap.activities[block] & activity::kAllocatedIn) != 0; }
+
+/// Null, or why a young collection is no good now.
+const char* find_written_pages(const Policy& policy) {
+  if (!cards::harvest()) return "write tracking was lost";
+  cards::list(Reader::young, dirty);
+  Bytes written = 0;
+  for (const Pages pages : dirty) {
+    if (!is_allocated_in(pages.block)) written += static_cast<Bytes>(std::popcount(pages.cards)) * kPageBytes;
+  }
+  const bool optional =
+      options.adaptive && options.young_size == 0 && options.collect_every == 0 && !regions::has_candidates();
+  if (optional && written > 2 * policy.eden() + 16_MiB) return "too many old pages were written";
+  if (!cards::protect(dirty.span(), [](BlockIndex block) { return !is_allocated_in(block); }))
+    return "write tracking was lost";
+  cards::list(Reader::young, dirty);  // The kernel may have written more for a thread in a system call.
+  return nullptr;
+}
+
+void scan_old_objects(Tracer& tracer, Pages pages) {
+  const bool unaligned = heap.shape(pages.block).has(Shape::kUnaligned);
+  Cards remembered = 0;
+  tracer.flush();
+  const auto scan = [&](Cards part) {
+    for_each_stretch({pages.block, part}, kOldObjects, [&](Range stretch) { tracer.scan(stretch, unaligned); });
+    if (tracer.flush()) remembered |= part;
+  };
+  if (is_allocated_in(pages.block)) {
+    scan(pages.cards);
+  } else {
+    for (unsigned rest = pages.cards; rest != 0; rest &= rest - 1) scan(static_cast<Cards>(rest & -rest));
+  }
+  cards::of(Reader::young, pages.block) = remembered;
+}
+
+void mark(const Pause& pause, unsigned workers) {
+  marker.seed(false, [](Tracer& tracer) {
+    runtime::for_each_destructor_root(Trace::young, [&](Range queue) { tracer.scan(queue, false); });
+    runtime::for_each_remembered_value([&](Address value) { tracer.mark(value); });
+  });
+  const Marker::Job job{.workers = workers};
+  marker.run(job, pause.share_count() + dirty.size(), [&](Tracer& tracer, std::size_t task) {
+    task < dirty.size() ? scan_old_objects(tracer, dirty[task]) : pause.scan_share(tracer, task - dirty.size());
+  });
+  unreached.begin(pause, &young_blocks);
+  unreached.run(job);
+}
+
+/// Old objects that have just been made, by promotion or by copying, may point at young ones.
+void remember_whole(BlockIndex block) {
+  if (!heap.shape(block).has(Shape::kScanned)) return;
+  const BlockIndex last = heap.block_at(heap.slots_of(block)[0].range().end - 1);
+  for (; block <= last; ++block) cards::of(Reader::young, block) = kAllCards;
+}
+
+}  // namespace
+
+void list_young_blocks(platform::OwnVector<BlockIndex>& blocks) {
+  blocks.clear();
+  for (const runtime::Half half : {runtime::Half::scanned, runtime::Half::pointer_free}) {
+    const runtime::BlockSpan used = heap.used(half);
+    platform::for_each_match(heap.activities, used.begin, used.end, {activity::kYoung, activity::kYoung},
+                             [&](BlockIndex block) { blocks.push_back(block); });
+  }
+}
+
+void settle_large_roots() {
+  runtime::settle_roots([](Range pages) {
+    bool young = false;
+    for_each_unaligned_pointer(pages, [&](Address, Address target) {
+      const Slot slot = heap.find(target);
+      // Until their sweep, the survivors of a whole-heap trace look young, though they are not.
+      young |= slot && life::kIsYoung.matches(*slot.life) && runtime::is_swept(slot.block);
+    });
+    return young;
+  });
+}
+
+bool collect_young(Policy& policy, const char* cause, Instant last_collection) {
+  const bool mixed = regions::is_ready() && may_move();
+  const unsigned workers = plan().parallel_young ? pause_workers() : 1;
+  Event event(mixed ? EventKind::mixed : EventKind::young, mixed ? "G1 Mixed" : plan().young_name, cause);
+  Pause pause(event, mixed ? "mixed" : "young", mixed ? runtime::RootScope::all : runtime::RootScope::young);
+  const char* failure = pause.failure();
+  if (failure == nullptr && (failure = find_written_pages(policy)) != nullptr) policy.give_up_generations();
+  if (failure != nullptr) {
+    pause.end();
+    report_skipped(cause, failure);
+    return false;
+  }
+  runtime::drop_all_runs();
+  runtime::drop_all_caches();
+  list_young_blocks(young_blocks);
+  event.end_phase("roots");
+
+  mark(pause, workers);
+  event.end_phase("mark");
+  if (options.verify) verify_trace(pause, Trace::young, false);
+
+  if (regions::has_candidates()) {
+    // A page that stays unprotected comes again, so it is a source as it stands. The others go into the sets.
+    const auto settled =
+        std::partition(dirty.begin(), dirty.end(), [](Pages pages) { return is_allocated_in(pages.block); });
+    regions::remember({settled, dirty.end()}, workers);
+    for (const Pages pages : std::span(dirty.begin(), settled)) cards::of(Reader::young, pages.block) |= pages.cards;
+    event.end_phase("remembered sets");
+  }
+  regions::CollectionSet set;
+  Duration evacuating{};
+  if (may_move()) {
+    if (mixed) {
+      regions::take(options.max_pause * 2 / 3 - young_pause.predict(1), set);
+    } else {
+      cards::list(Reader::young, dirty);
+    }
+    event.moved = evacuate(
+        pause, {workers, policy.tenuring_age(), young_blocks, set.blocks.span(), dirty.span(), set.words.span()});
+    evacuating = event.end_phase(mixed ? "evacuate" : "copy");
+  }
+
+  const regions::Census census = plan().evacuates_regions && is_logging() ? regions::census() : regions::Census{};
+  runtime::YoungSweep sweep(policy.tenuring_age(), policy.survivor_space());
+  for (const BlockIndex block : young_blocks) {
+    if (sweep.sweep(block)) remember_whole(block);
+  }
+  if (!cycle::is_marking()) settle_large_roots();
+  ledger.live_bytes = saturating_sub(ledger.used(), sweep.totals.doomed);
+  ledger.promoted_bytes += sweep.promoted;
+  ledger.young_collections += 1;
+  event.end_phase("sweep");
+  pause.end();
+
+  if (plan().evacuates_regions) {
+    event.predicted = young_pause.predict(1) + set.predicted;
+    event.remark("regions: %zu eden, %zu survivor, %zu old, %zu humongous", census.eden, census.survivor, census.old,
+                 census.humongous);
+  }
+  const Duration own_part = event.total_pause - (set.regions != 0 ? evacuating : Duration{});
+  young_pause.learn(1, own_part);
+  if (set.regions != 0) {
+    regions::learn(set, evacuating);
+    ledger.mixed_collections += 1;
+    event.remark("%zu old regions evacuated", set.regions);
+  }
+  const std::size_t faults = cards::take_protected_count();
+  // Mixed pauses and forced ones say nothing of how a full eden behaves.
+  if (!regions::has_candidates() && set.regions == 0 && options.collect_every == 0) {
+    policy.after_young({own_part, event.start - last_collection, sweep.totals.freed, faults, sweep.by_age});
+  }
+  if (!policy.generational()) event.remark("young collections cost more than they save, and pause for now");
+  event.promoted = sweep.promoted;
+  event.survivors = sweep.totals.live + sweep.totals.doomed - sweep.promoted;
+  event.eden = policy.eden();
+  event.finish();
+  return true;
+}
+
+}  // namespace gleaner::collectors
