@@ -17,7 +17,7 @@ namespace gleaner::runtime {
 struct Gate {
   /// Open NoStops.
   volatile std::uint32_t depth;
-  /// Nonzero while entering or leaving a NoStop needs more: a deferred stop or signal, or a safe region.
+  /// Nonzero while entering or leaving a NoStop needs more: see Attention in runtime/safe_region.hpp.
   volatile std::uint32_t attention;
 };
 [[gnu::tls_model("initial-exec")]] extern constinit thread_local Gate gate;
@@ -59,6 +59,7 @@ struct StoppedThread {
   /// The stack that it was created with, TLS and thread descriptor included. Empty when unknown.
   Range stack;
   /// Nonzero in a safe region, and the same in two pauses only if the thread stayed in that region between them.
+  /// Other threads and the kernel may still have written to its stack.
   std::uint64_t idle_ticket;
 };
 
@@ -73,6 +74,9 @@ void run_as_collector(FunctionRef<void()> body);
 const char* stop_world();
 std::span<const StoppedThread> stopped_threads();
 void resume_world();
+
+/// In a pause: what only the threads' records hold, such as alternate stacks and the values of deferred signals.
+void for_each_thread_record_root(FunctionRef<void(Range)> visit);
 
 /// Takes the locks of the thread registry and the service threads. The caller holds the collector lock, in a NoStop.
 void lock_threads_for_fork();

@@ -1,9 +1,13 @@
-// The runtime's own threads. They block the program's signals, start on demand, and leave when they would be noticed:
-// before unshare or setns, and after the program's last thread.
+// The runtime's own threads. They block the program's signals and start on demand. glibc does not count them, so the
+// process ends with the program's last thread, and they leave around calls that would notice them, such as unshare.
 #pragma once
 
+#include <pthread.h>
+
+#include <atomic>
 #include <cstdint>
 
+#include "platform/function_ref.hpp"
 #include "platform/sync.hpp"
 
 namespace gleaner::runtime {
@@ -14,7 +18,8 @@ class ServiceThread {
     collector,  // Never stopped and never scanned.
     program,    // Runs the program's code, so it is stopped and scanned. Its wait() is a safe region.
   };
-  /// Loops on wait(), and returns when that gives false.
+  /// Loops on wait(), and returns when that gives false. That can happen at any time, even just after a wake(), so
+  /// nobody may wait for work that the thread has not yet taken on. The body is run again if the thread comes back.
   using Body = void (*)(ServiceThread& self);
 
   constexpr ServiceThread(const char* name, Role role, Body body) : name_(name), role_(role), body_(body) {}
@@ -30,10 +35,40 @@ class ServiceThread {
   /// Whether the caller is this thread.
   [[nodiscard]] bool is_current() const;
 
+  /// Runs `action` while no service thread exists. With `restart`, those that left then start again. It has the
+  /// conditions of start(), and errno is as `action` left it.
+  static void without_any(bool restart, FunctionRef<void()> action);
+  /// In a pause: glibc's descriptors of the collector threads, which point to memory from calloc.
+  static void for_each_descriptor(FunctionRef<void(Range)> visit);
+
  private:
+  enum class Phase : std::uint8_t { absent, changing, running, finished };
+
+  static void* main(void* self);
+  [[nodiscard]] Phase phase() const;
+  void set_phase(Phase phase);
+  bool change_phase(Phase from, Phase to);
+  void create();
+  void join();
+  void dismiss(Instant deadline);
+
   const char* name_;
   Role role_;
   Body body_;
+  /// The phase, under the process generation that it holds for.
+  std::atomic<std::uint64_t> status_{0};
+  platform::Futex doorbell_{0};
+  std::atomic<bool> must_leave_{false};
+  /// Set while the thread is in its body.
+  std::atomic<pid_t> id_{0};
+
+  // These belong to whoever set the phase to `changing`.
+  pid_t last_id_ = 0;
+  pthread_t handle_ = 0;
+  Range stack_;
+  ServiceThread* next_ = nullptr;
+  bool listed_ = false;
+  std::atomic<bool> comes_back_{false};
 };
 
 }  // namespace gleaner::runtime

@@ -1,0 +1,75 @@
+// Frames that C++ cannot express: a call on another stack, a call that publishes its caller's registers, and a system
+// call that carries on where a signal broke one off.
+#pragma once
+
+#include <ucontext.h>
+
+#include <array>
+#include <cstdint>
+
+#include "platform/function_ref.hpp"
+#include "platform/units.hpp"
+
+namespace gleaner::platform {
+
+using CallArguments = std::array<Word, 6>;
+
+/// Where a thread stands while it is in a call. The assembly depends on the layout of this and the next type.
+struct CallSite {
+  CallArguments arguments;
+  Word rbx, rbp, r12, r13, r14, r15;
+  Address stack_pointer;
+  Address return_address;
+
+  /// Writes these registers, and leaves the rest of `context` alone.
+  void describe(ucontext_t& context) const;
+};
+
+/// A system call that the stop signal broke off, with every register of the code that made it.
+struct BrokenCall {
+  /// What the call returned, and what redirect() was given.
+  long result;
+  Word request;
+  std::array<Word, 32> vectors;
+  CallSite site;
+};
+
+/// Afterwards the scratch registers are zero, so that nothing of `body` lingers.
+void call_on_stack(Address top, FunctionRef<void()> body);
+
+inline Address stack_pointer(const ucontext_t& context) {
+  return Address(static_cast<Word>(context.uc_mcontext.gregs[REG_RSP]));
+}
+inline Address program_counter(const ucontext_t& context) {
+  return Address(static_cast<Word>(context.uc_mcontext.gregs[REG_RIP]));
+}
+
+/// Makes a handler return into gleaner_finish_call(), which then returns to `return_address`.
+void redirect(ucontext_t& context, Address return_address, long result, Word request);
+/// Whether `context` is that of gleaner_guarded_syscall(), just back from the kernel.
+bool ends_guarded_syscall(const ucontext_t& context);
+/// If `context` is past the test of gleaner_guarded_syscall() and not yet past its call, takes it back to the test.
+void repeat_guard(ucontext_t& context);
+
+#pragma GCC visibility push(hidden)
+extern "C" {
+
+/// Calls `function` between gleaner_enter_region() and gleaner_leave_region(). Wrappers written in assembly jump to
+/// gleaner_region_frame, with up to six arguments in place and the function in r11.
+void gleaner_call_in_region(void* argument, void (*function)(void*));
+/// Makes the system call, unless `flags` has a bit of `mask`: then it gives -EINTR.
+long gleaner_guarded_syscall(long number, const CallArguments& arguments, const volatile std::uint32_t& flags,
+                             std::uint32_t mask);
+
+// The runtime defines the rest.
+
+/// False if there is nothing to leave afterwards.
+bool gleaner_enter_region(const CallSite& site);
+void gleaner_leave_region();
+/// An exception or a cancellation is unwinding one of these frames, from any instruction below it.
+void gleaner_abandon_region();
+long gleaner_finish_call(const BrokenCall& call);
+}
+#pragma GCC visibility pop
+
+}  // namespace gleaner::platform

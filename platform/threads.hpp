@@ -1,0 +1,44 @@
+// The process's threads as the kernel sees them. Nothing here allocates, locks or changes errno.
+#pragma once
+
+#include <sys/types.h>
+
+#include <array>
+#include <optional>
+
+#include "platform/function_ref.hpp"
+#include "platform/units.hpp"
+
+namespace gleaner::platform {
+
+pid_t process_id();
+pid_t current_thread_id();
+
+/// Zombies and the kernel's workers included. Needs no descriptor. Empty without /proc.
+std::optional<std::size_t> count_threads();
+/// Reads /proc/self/task. Passes nothing if that cannot be opened.
+void list_threads(FunctionRef<void(pid_t)> visit);
+
+/// True until the kernel has removed the thread, so also for a zombie.
+bool thread_exists(pid_t process, pid_t thread);
+/// It has let go of the address space, and will never run the program's code again.
+bool thread_is_zombie(pid_t thread);
+/// One of io_uring's or vhost's threads, which never run in user mode.
+bool thread_is_kernel_worker(pid_t thread);
+/// Whether it exists and is waiting, for an event or for a processor.
+bool thread_is_off_processor(pid_t thread);
+
+struct BlockedCall {
+  long number = -1;
+  std::array<Word, 6> arguments{};
+  Address stack_pointer;
+  Address return_address;
+};
+/// The system call that a thread sleeps in. Its number is negative if there is none, or the kernel does not say.
+BlockedCall blocked_call_of(pid_t thread);
+
+/// False on a thread made by a bare clone, which has no thread-locals or shares its creator's.
+bool has_own_thread_locals();
+void name_current_thread(const char* name);
+
+}  // namespace gleaner::platform

@@ -1,0 +1,163 @@
+#include "runtime/program_signals.hpp"
+
+#include <cerrno>
+#include <utility>
+
+#include "platform/context.hpp"
+#include "platform/frames.hpp"
+#include "runtime/broken_calls.hpp"
+#include "runtime/safe_region.hpp"
+#include "runtime/thread_registry.hpp"
+
+namespace gleaner::runtime {
+namespace {
+
+using platform::SignalHandler;
+using platform::SignalSet;
+
+// One table for each trampoline, so that a signal that races with sigaction never calls a handler of the other kind.
+using HandlerTable = std::array<std::atomic<SignalHandler>, platform::kLastSignal + 1>;
+constinit HandlerTable plain_handlers{};
+constinit HandlerTable handlers_with_info{};
+constinit std::atomic<bool> wrapped{false};
+
+/// The innermost signal whose handler has not returned. It may have jumped away.
+[[gnu::tls_model("initial-exec")]] constinit thread_local int handling = 0;
+
+/// A fault would only strike again, and abort does not come back.
+bool cannot_wait(int signal, const siginfo_t* info) {
+  const bool may_be_fault = signal == SIGSEGV || signal == SIGBUS || signal == SIGILL || signal == SIGFPE ||
+                            signal == SIGTRAP || signal == SIGSYS;
+  return signal == SIGABRT || (may_be_fault && (info == nullptr || info->si_code > 0));
+}
+
+// Not inlined: a handler that switches fibers may return on another thread.
+[[gnu::noinline]] int set_handling(int signal) { return std::exchange(handling, signal); }
+
+void run_handler(SignalHandler handler, int signal, siginfo_t* info, ucontext_t& context) {
+  const RegionBreak region;
+  const Address code = platform::program_counter(context);
+  const int outer = set_handling(signal);
+  handler(signal, info, &context);
+  set_handling(outer);
+  const bool goes_back = platform::program_counter(context) == code;
+  note_program_handler(signal, context);
+  if (goes_back) region.end();
+}
+
+/// Every signal then stays blocked until the NoStop ends. Others come here only if the kernel had set up their frames.
+void defer(SignalHandler handler, int signal, const siginfo_t* info, ucontext_t& context) {
+  const SignalSet handler_mask = platform::set_signal_mask(platform::kAllButStop);
+  ThreadRecord& thread = *this_thread;
+  DeferredSignal deferred{handler, info != nullptr ? *info : siginfo_t{}, handler_mask,
+                          std::exchange(platform::mask_of(context), platform::kAllButStop)};
+  deferred.info.si_signo = signal;
+  if (thread.deferred_count == thread.deferred.size()) {
+    thread.deferred.back().interrupted_mask = deferred.interrupted_mask;
+    return platform::raise_again(deferred.info);
+  }
+  if (thread.deferred_count != 0) deferred.handler_mask = thread.deferred[thread.deferred_count - 1].interrupted_mask;
+  thread.deferred[thread.deferred_count++] = deferred;
+  raise_attention(kSignalDeferred);
+}
+
+void dispatch(SignalHandler handler, int signal, siginfo_t* info, bool has_info, ucontext_t& context) {
+  const std::uint32_t depth = gate.depth;
+  if (depth == 0) {
+    // Between a NoStop's end and its look at the gate, a pause may still be waiting for this thread.
+    if ((gate.attention & kStopDeferred) != 0) attend_on_exit();
+    run_handler(handler, signal, info, context);
+  } else if (this_thread == nullptr) {
+    // The NoStop has yet to register the thread, so it holds nothing.
+    gate.depth = 0;
+    run_handler(handler, signal, info, context);
+    gate.depth = depth;
+  } else if (cannot_wait(signal, has_info ? info : nullptr)) {
+    handler(signal, info, &context);
+  } else {
+    defer(handler, signal, has_info ? info : nullptr, context);
+  }
+}
+
+// The kernel passes all three arguments to either kind of handler, but fills in `info` only if asked.
+template <bool HasInfo>
+void trampoline(int signal, siginfo_t* info, void* context) {
+  const SignalHandler handler = (HasInfo ? handlers_with_info : plain_handlers)[static_cast<std::size_t>(signal)];
+  if (handler != nullptr) dispatch(handler, signal, info, HasInfo, *static_cast<ucontext_t*>(context));
+}
+
+/// Does what the kernel did the first time: sets the mask, changes stacks and supplies a context.
+[[gnu::noinline]] void deliver(DeferredSignal& deferred) {
+  ucontext_t context;
+  platform::capture_context(context);
+  context.uc_mcontext.fpregs = &context.__fpregs_mem;
+  platform::mask_of(context) = deferred.interrupted_mask;
+  platform::change_signal_stack(nullptr, &context.uc_stack);
+  const int signal = deferred.info.si_signo;
+  const auto run = [&] {
+    platform::set_signal_mask(deferred.handler_mask);
+    run_handler(deferred.handler, signal, &deferred.info, context);
+  };
+  if ((platform::signal_action(signal).flags & SA_ONSTACK) != 0 &&
+      (context.uc_stack.ss_flags & (SS_DISABLE | SS_ONSTACK)) == 0) {
+    platform::call_on_stack(platform::range_of(context.uc_stack).end, run);
+  } else {
+    run();
+  }
+  platform::set_signal_mask(platform::mask_of(context));
+}
+
+/// The record is empty before the first handler runs, since that may defer more or never return.
+void deliver_all(ThreadRecord& thread) {  // NOLINT(misc-no-recursion)
+  DeferredSignal outermost = thread.deferred[thread.deferred_count - 1];
+  std::atomic_signal_fence(std::memory_order_seq_cst);  // A pause finds the signal's value in one place or the other.
+  if (--thread.deferred_count != 0) deliver_all(thread);
+  deliver(outermost);
+}
+
+}  // namespace
+
+HandlerSwap::HandlerSwap(int signal, SignalHandler handler, bool takes_info) : for_kernel_(handler) {
+  if (signal < 1 || signal > platform::kLastSignal) return;
+  const auto index = static_cast<std::size_t>(signal);
+  previous_plain_ = plain_handlers[index];
+  previous_with_info_ = handlers_with_info[index];
+  const auto address = reinterpret_cast<std::intptr_t>(handler);
+  const bool is_function = address > reinterpret_cast<std::intptr_t>(SIG_HOLD);
+  // The child of a vfork has actions of its own, and its parent's tables.
+  if (!is_function || handler == trampoline<false> || handler == trampoline<true> || is_borrowed_process()) return;
+  (takes_info ? handlers_with_info : plain_handlers)[index] = handler;
+  for_kernel_ = takes_info ? trampoline<true> : trampoline<false>;
+}
+
+SignalHandler HandlerSwap::for_program(SignalHandler reported) const {
+  return reported == trampoline<false>  ? previous_plain_
+         : reported == trampoline<true> ? previous_with_info_
+                                        : reported;
+}
+
+bool handlers_are_wrapped() { return wrapped.load(std::memory_order_relaxed); }
+void note_that_handlers_are_wrapped() { wrapped.store(true, std::memory_order_relaxed); }
+
+void run_deferred_handlers() {
+  lower_attention(kSignalDeferred);
+  if (this_thread->deferred_count == 0) return;
+  const int saved_errno = errno;
+  deliver_all(*this_thread);
+  errno = saved_errno;
+}
+
+void drop_deferred_handlers() {
+  if (this_thread == nullptr) return;
+  // The masks must still be restored.
+  for (DeferredSignal& deferred : std::span(this_thread->deferred).first(this_thread->deferred_count)) {
+    deferred.handler = [](int /*signal*/, siginfo_t* /*info*/, void* /*context*/) {};
+  }
+}
+
+bool is_in_program_handler() {
+  // siglongjmp unblocks the signal.
+  return handling != 0 && (platform::signal_mask() & platform::signal_bit(handling)) != 0;
+}
+
+}  // namespace gleaner::runtime

@@ -1,0 +1,37 @@
+// The program's signal handlers. They may allocate or jump away, so none runs in a NoStop or a safe region: the kernel
+// calls a trampoline, which puts the handler off or leaves the region first.
+#pragma once
+
+#include <ucontext.h>
+
+#include "platform/signals.hpp"
+
+namespace gleaner::runtime {
+
+/// Swaps the program's handler for a trampoline, around one call that changes a signal's action.
+class HandlerSwap {
+ public:
+  /// `handler` may be SIG_DFL or the like. Leave it out if the call only asks.
+  explicit HandlerSwap(int signal, platform::SignalHandler handler = nullptr, bool takes_info = false);
+  [[nodiscard]] platform::SignalHandler for_kernel() const { return for_kernel_; }
+  /// Translates the handler that the call reported as the previous one.
+  [[nodiscard]] platform::SignalHandler for_program(platform::SignalHandler reported) const;
+
+ private:
+  platform::SignalHandler for_kernel_;
+  platform::SignalHandler previous_plain_ = nullptr;
+  platform::SignalHandler previous_with_info_ = nullptr;
+};
+
+/// Whether the program's calls to sigaction reach us. They do not if libc comes before this library in the search
+/// order, and then the program's code is never in a safe region.
+bool handlers_are_wrapped();
+void note_that_handlers_are_wrapped();
+
+/// Outside any NoStop.
+void run_deferred_handlers();
+/// In the child of a fork: they were the parent's signals.
+void drop_deferred_handlers();
+bool is_in_program_handler();
+
+}  // namespace gleaner::runtime
