@@ -73,17 +73,17 @@ template <class T, class... Args>
     slot = detail::or_throw(detail::gleaner_allocate(&type, 0, cursor));
   }
   T* object = nullptr;
-  if constexpr (std::is_aggregate_v<plain> && !std::is_constructible_v<plain, Args...>) {
-    // For compilers that cannot yet initialise an aggregate from parentheses, which allow narrowing.
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wnarrowing"
 #pragma GCC diagnostic ignored "-Wmissing-braces"
 #pragma GCC diagnostic ignored "-Wmissing-field-initializers"
+  if constexpr (std::is_aggregate_v<plain> && !std::is_constructible_v<plain, Args...>) {
+    // For compilers that cannot yet initialise an aggregate from parentheses, which allow narrowing.
     object = ::new (slot) T{std::forward<Args>(args)...};
-#pragma GCC diagnostic pop
   } else {
     object = ::new (slot) T(std::forward<Args>(args)...);
   }
+#pragma GCC diagnostic pop
   if constexpr (!std::is_trivially_destructible_v<T>) {
     if constexpr (slot_size <= detail::largest_slot) {
       static_cast<detail::trailer*>(slot)[slot_size / sizeof(detail::trailer) - 1] = 1;
