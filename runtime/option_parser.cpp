@@ -15,13 +15,17 @@ std::string_view take_name(std::string_view& text) {
   return take_while(text, [](char c) { return is_letter(c) || is_digit(c) || is_joiner(c); });
 }
 
+/// Comments too, which run from # to the end of the line.
 void skip_separators(std::string_view& text) {
-  while (skip_blanks(text) || !take_while(text, is_separator).empty()) {
+  while (skip_blanks(text) || !take_while(text, is_separator).empty() || text.starts_with('#')) {
+    if (text.starts_with('#')) take(text, text.find_first_of("\r\n"));
   }
 }
 
-/// Whether what follows a space is another option, and not the rest of a value such as "512 MiB" or "my logs/gc".
+/// Whether what follows a space is another option or a comment, and not the rest of a value such as "512 MiB" or "my
+/// logs/gc".
 bool starts_option(std::string_view text) {
+  if (text.starts_with('#')) return true;
   const std::string_view name = take_name(text);
   const bool spaced = skip_blanks(text);
   if (name.empty() || text.starts_with('=')) return !name.empty();

@@ -77,7 +77,7 @@ constexpr std::array kTable{
     row<&Options::children>({"children", toggle,
         "Pass the preloaded library and these options on to programs that this one runs"}),
     row<&Options::summary>({"summary", toggle,
-        "Print what was allocated and reclaimed, and the pauses, at exit"}),
+        "Print the collections, the memory reclaimed and the pauses at exit"}),
     row<&Options::log>({"log", path, "Text log, one line per collection", "Xlog:gc"}),
     row<&Options::trace>({"trace", path, "Chrome trace of the collections"}),
     row<&Options::profile>({"profile", path, "Sampled heap profile for pprof"}),

@@ -45,7 +45,8 @@ TEST(OptionParser, TypedFormsMeanTheCleanOne) {
   for (const char* typed :
        {"collector=serial,max_heap=512M,verify=on", "collector=Serial, max_heap=512MiB, verify,",
         " collector = SERIAL ; max-heap = 512 MB ; verify = true ", "collector=serial max_heap=0.5g verify",
-        "--collector serial --max-heap 512m --verify", "\ufeffcollector=serial\r\nMAX_HEAP=512\u00a0Mi\r\nverify=1\r\n",
+        "# a, b\ncollector=serial  # why=not\nmax_heap=512m\nverify # c", "--collector serial --max-heap 512m --verify",
+        "\ufeffcollector=serial\r\nMAX_HEAP=512\u00a0Mi\r\nverify=1\r\n",
         "\"collector=serial,maxHeap=536870912,verify=yes\"\n",
         "verify collector: 'serial',,max_heap=1g,max_heap=\"524288k\""}) {
     EXPECT_EQ(reading_of(typed), "collector=serial,max_heap=512m,verify=on") << typed;
@@ -95,7 +96,8 @@ TEST(OptionParser, ComplaintsNameTheCause) {
 
 TEST(OptionParser, FuzzedTextIsRefusedOrSurvivesARoundTrip) {
   const char* values[] = {"1", "7", "64", "1.5g", "2 ms", "on", "off", "g1", "auto", "keep", "'a''b'", "50%"};
-  const char* noise[] = {",", " ", "=", "\"", "'", ".", "0", "99999", "-", "\n", "\xc2", "\u00a0", "k", "log", ":"};
+  const char* noise[] = {",", " ",  "=",    "\"",     "'", ".",   "0", "99999",
+                         "-", "\n", "\xc2", "\u00a0", "k", "log", ":", "#"};
   std::mt19937 random(1);
   int accepted = 0;
   for (int round = 0; round < 30'000; ++round) {
