@@ -60,14 +60,16 @@ void OptionFlags::add_to(CLI::App& subcommand) {
     std::string name(spec.name);
     std::replace(name.begin(), name.end(), '_', '-');
     const auto record = [this, &spec](const std::string& value) { given_.emplace_back(&spec, value); };
+    const std::string help = flag_help(spec);
     CLI::Option* flag = nullptr;
     if (spec.kind == OptionKind::toggle) {
-      std::string names = "--" + name;
-      if (spec.load({}) != 0) names.append(",!--no-").append(name);
-      flag = subcommand.add_flag_function(
-          names, [record](std::int64_t sum) { record(sum > 0 ? "on" : "off"); }, flag_help(spec));
+      flag = subcommand.add_flag("--" + name, help)->each(record);
+      if (spec.load({}) != 0) {
+        subcommand.add_flag_callback("--no-" + name, [record] { record("off"); })->group("");
+        flag->description(help + "; --no-" + name + " turns it off");
+      }
     } else {
-      flag = subcommand.add_option_function<std::string>("--" + name, record, flag_help(spec));
+      flag = subcommand.add_option_function<std::string>("--" + name, record, help);
       flag->type_name(placeholder(spec.kind));
     }
     flag->take_last()->group("Collector options");
