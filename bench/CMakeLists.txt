@@ -1,0 +1,34 @@
+# The benchmarks. `compare` runs them and prints the ratios.
+
+find_package(benchmark REQUIRED)
+find_package(Threads REQUIRED)
+find_library(GLEANER_BOEHM_LIBRARY gc REQUIRED)
+
+add_custom_target(benchmarks)
+add_dependencies(benchmarks gleaner)
+
+# The level that most programs are built at, whatever the build type.
+function(gleaner_benchmark name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE benchmark::benchmark_main Threads::Threads)
+  target_compile_options(${name} PRIVATE -O2)
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  add_dependencies(benchmarks ${name})
+endfunction()
+
+# The same sources on each memory manager.
+file(GLOB workloads CONFIGURE_DEPENDS workloads/*.cpp)
+foreach(heap gleaner boehm manual shared)
+  string(TOUPPER HEAP_${heap} definition)
+  gleaner_benchmark(bench_${heap} ${workloads} interfaces.cpp)
+  target_compile_definitions(bench_${heap} PRIVATE ${definition} WITH_GOOGLE_BENCHMARK)
+endforeach()
+target_link_libraries(bench_gleaner PRIVATE gleaner)
+target_link_libraries(bench_boehm PRIVATE ${GLEANER_BOEHM_LIBRARY})
+
+# Linked with no allocator, so that each can be preloaded.
+gleaner_benchmark(bench_malloc malloc.cpp)
+
+if(PROJECT_IS_TOP_LEVEL AND BUILD_TESTING)
+  gleaner_test(bench.agree COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/compare --build ${PROJECT_BINARY_DIR} --smoke)
+endif()
