@@ -1,0 +1,180 @@
+// When destructors run, and when they must not.
+#include <dlfcn.h>
+
+#include <functional>
+#include <mutex>
+#include <span>
+
+#include "tests/api/common.hpp"
+
+namespace gleaner::test {
+namespace {
+
+struct OnDestruction {
+  std::function<void()> action;
+  ~OnDestruction() { action(); }
+};
+
+TEST(Destructors, RunOnceInCyclesWithNeighboursStillReadable) {
+  struct Member {
+    Counted counted;
+    Member* next = nullptr;
+    Link* list = make_list(10);
+    explicit Member(std::atomic<int>& destroyed) : counted(destroyed) {}
+    ~Member() {
+      make_garbage(1_KiB);
+      EXPECT_TRUE(is_whole(next->list, 10));
+    }
+  };
+  std::atomic<int>& destroyed = new_counter();
+  leaving_no_trace([&] {
+    auto* first = gc_new<Member>(destroyed);
+    first->next = first;
+    for (int i = 1; i < 2000; ++i) {
+      auto* member = gc_new<Member>(destroyed);
+      member->next = std::exchange(first->next, member);
+    }
+  });
+  for (int round = 0; round < 3; ++round) {
+    collect_and_reuse();
+    EXPECT_EQ(destroyed, 2000);
+  }
+}
+
+TEST(Destructors, NeverRunWhereTheConstructorThrew) {
+  static std::atomic<int> constructions_left, built, destroyed;
+  struct Fragile : collected {
+    Fragile() {
+      if (constructions_left-- == 0) throw std::runtime_error("refused");
+      ++built;
+    }
+    ~Fragile() override { ++destroyed; }
+  };
+  const std::pair<int, void (*)()> cases[] = {{0, [] { gc_new<Fragile>(); }},
+                                              {0, [] { keep_alive(new Fragile); }},
+                                              {0, [] { gc_new<std::array<Fragile, 9000>>(); }},
+                                              {3, [] { gc_new_array<Fragile>(10); }},
+                                              {3, [] { keep_alive(new Fragile[10]); }}};
+  for (const auto& [successes, make] : cases) {
+    constructions_left = successes;
+    leaving_no_trace([make = make] { EXPECT_THROW(make(), std::runtime_error); });
+    collect_fully();
+    EXPECT_EQ(destroyed, built);
+  }
+}
+
+TEST(Destructors, NeverRunDuringConstruction) {
+  struct Slow {
+    explicit Slow(std::atomic<int>& destroyed) : counted(destroyed) {
+      collect_and_reuse();
+      EXPECT_TRUE(counted.intact());
+    }
+    Counted counted;
+  };
+  std::atomic<int>& destroyed = new_counter();
+  leaving_no_trace([&] { gc_new<Slow>(destroyed); });
+  collect_fully();
+  EXPECT_EQ(destroyed, 1);
+}
+
+struct Owner {
+  std::vector<std::unique_ptr<Counted>> items;
+};
+
+TEST(Destructors, WaitWhileALoopUsesAMemberWhoseOwnerWasDropped) {
+  std::atomic<int>& destroyed = new_counter();
+  leaving_no_trace([&] {
+    // Just what the optimiser keeps of `for (auto& item : make()->items)`: two pointers into the vector's buffer.
+    std::span<std::unique_ptr<Counted>> items;
+    leaving_no_trace([&] {
+      auto* owner = gc_new<Owner>();
+      for (int i = 0; i < 4; ++i) owner->items.push_back(std::make_unique<Counted>(destroyed));
+      items = owner->items;
+    });
+    for (const auto& item : items) {
+      collect_and_reuse();
+      ASSERT_EQ(destroyed, 0);
+      EXPECT_TRUE(item->intact());
+    }
+  });
+  collect_fully();
+  EXPECT_EQ(destroyed, 4);
+}
+
+TEST(Destructors, AreNotPutOffByMemoryThatManyShare) {
+  struct Sharer {
+    std::shared_ptr<int> shared;
+  };
+  const auto shared = std::make_shared<int>(1);
+  leaving_no_trace([&] {
+    for (int i = 0; i < 1000; ++i) gc_new<Sharer>(shared);
+  });
+  collect_fully();
+  EXPECT_EQ(shared.use_count(), 1);
+}
+
+TEST(Destructors, MayAllocateAndCollect) {
+  std::atomic<int>& destroyed = new_counter();
+  leaving_no_trace([&] {
+    gc_new<OnDestruction>([&destroyed] {
+      const Link* list = make_list(1000);
+      collect();
+      destroyed += is_whole(list, 1000) ? 1 : 0;
+    });
+  });
+  collect_fully();
+  EXPECT_EQ(destroyed, 1);
+}
+
+TEST(DestructorHazards, CollectReturnsThoughADestructorWantsItsCallersLock) {
+  static std::mutex lock;
+  std::atomic<int>& destroyed = new_counter();
+  {
+    const std::lock_guard held(lock);
+    leaving_no_trace([&] {
+      gc_new<OnDestruction>([&destroyed] {
+        const std::lock_guard wanted(lock);
+        ++destroyed;
+      });
+    });
+    collect_fully();
+    EXPECT_EQ(destroyed, 0);
+  }
+  while (destroyed == 0) collect_fully();
+}
+
+TEST(DestructorHazards, NoneRunsOnceExitHandlersHaveBegun) {
+  if (passes_alone("")) return;
+  static std::atomic<bool> exiting, started;
+  std::atexit([] {
+    exiting = true;
+    std::this_thread::sleep_for(std::chrono::milliseconds(30));
+  });
+  leaving_no_trace([] {
+    for (int i = 0; i < 20'000; ++i) {
+      gc_new<OnDestruction>([] {
+        started = true;
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+        if (exiting) _exit(3);
+      });
+    }
+  });
+  std::thread(collect).detach();
+  while (!started) std::this_thread::yield();
+}
+
+TEST(DestructorHazards, ALibraryMayBeClosedWithSomePending) {
+  std::atomic<int>& destroyed = new_counter();
+  for (int round = 1; round <= 3; ++round) {
+    void* plugin = dlopen(API_PLUGIN, RTLD_NOW);
+    ASSERT_NE(plugin, nullptr) << dlerror();
+    auto* make_guests = reinterpret_cast<void (*)(int, std::atomic<int>*)>(dlsym(plugin, "make_guests"));
+    leaving_no_trace([&] { make_guests(100, &destroyed); });
+    ASSERT_EQ(dlclose(plugin), 0);
+    collect_and_reuse();
+    EXPECT_EQ(destroyed, 100 * round);
+  }
+}
+
+}  // namespace
+}  // namespace gleaner::test

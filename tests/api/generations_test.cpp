@@ -1,0 +1,140 @@
+// Young collections, ageing and concurrent cycles, as a program sees them.
+#include <linux/userfaultfd.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
+
+#include <random>
+
+#include "tests/api/common.hpp"
+
+namespace gleaner::test {
+namespace {
+
+/// Asks the kernel, and not the runtime, which could be wrong.
+bool kernel_tracks_writes() {
+  constexpr std::uint64_t kAsynchronousProtection = 1 << 15;
+  const auto descriptor = static_cast<int>(syscall(SYS_userfaultfd, UFFD_USER_MODE_ONLY));
+  uffdio_api api{UFFD_API, kAsynchronousProtection, 0};
+  const bool tracks = ioctl(descriptor, UFFDIO_API, &api) == 0;
+  close(descriptor);
+  return tracks;
+}
+
+class Generations : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (!kernel_tracks_writes()) GTEST_SKIP() << "this kernel or container does not allow write tracking";
+  }
+
+  /// Fixed sizes, and room enough that no whole-heap collection is due.
+  static bool passes_with(const std::string& options) {
+    return passes_alone("adaptive=off,young_size=2m,min_heap=64m," + options);
+  }
+  static void collect_young(unsigned count = 1) { provoke(&statistics::young_collections, count); }
+
+  /// Whether young collections alone reclaim an object of `size` that has survived `survivals` of them.
+  static bool dies_young(Bytes size, unsigned survivals) {
+    static std::atomic<void*> root = nullptr;
+    collect_young();
+    const statistics before = stats();
+    weak<void> watcher;
+    leaving_no_trace([&] { watcher = root = gc_new_array<std::uint64_t>(size / 8); });
+    collect_young(survivals);
+    root = nullptr;
+    collect_young(2);
+    EXPECT_EQ(stats().full_collections + stats().concurrent_cycles, before.full_collections + before.concurrent_cycles);
+    bool died = false;
+    leaving_no_trace([&] { died = !watcher; });
+    return died;
+  }
+};
+
+TEST_F(Generations, AnObjectIsPromotedAtMaxTenuring) {
+  if (passes_with("max_tenuring=4")) return;
+  EXPECT_TRUE(dies_young(1000, 0));
+  EXPECT_TRUE(dies_young(1000, 2));
+  EXPECT_FALSE(dies_young(1000, 6));
+  EXPECT_GT(stats().promoted_bytes, 0U);
+}
+
+TEST_F(Generations, LargeObjectsAreBornOld) {
+  if (passes_with("pretenure_size=128k")) return;
+  EXPECT_TRUE(dies_young(64_KiB, 0));
+  EXPECT_FALSE(dies_young(256_KiB, 0));
+}
+
+TEST_F(Generations, SurvivorsThatCrowdTheirSpaceArePromotedEarly) {
+  if (passes_with("max_tenuring=15")) return;
+  collect_young();
+  const Bytes before = stats().promoted_bytes;
+  const Link* list = make_list(1_MiB / sizeof(Link));  // A survivor space is a tenth of 2 MiB.
+  collect_young(3);
+  EXPECT_GT(stats().promoted_bytes - before, 768_KiB);
+  EXPECT_TRUE(is_whole(list, 1_MiB / sizeof(Link)));
+}
+
+TEST_F(Generations, WhenTheOldGenerationIsFullTheWholeHeapIsCollected) {
+  if (passes_alone("adaptive=off,young_size=4m,max_heap=32m,max_tenuring=0")) return;
+  for (int i = 0; i < 30; ++i) ASSERT_TRUE(is_whole(make_list(6_MiB / sizeof(Link)), 6_MiB / sizeof(Link)));
+  EXPECT_GT(stats().young_collections, 0U);
+  EXPECT_GT(stats().full_collections + stats().concurrent_cycles, 0U);
+}
+
+TEST_F(Generations, OldMemoryOfEveryKindKeepsYoungObjects) {
+  if (passes_with("max_tenuring=3")) return;
+  static std::array<Link*, 1_MiB> large_root_area;
+  std::vector<Link*> in_malloc(5000);
+  const std::array places{&gc_new<Link>()->next, gc_new_array<Link*>(1_MiB) + 777'777, &in_malloc[4000],
+                          &large_root_area[555'555]};
+  std::array<int, 2> channel{};
+  ASSERT_EQ(pipe(channel.data()), 0);
+  collect_young(6);
+  for (const bool by_kernel : {false, true}) {
+    leaving_no_trace([&] {
+      for (Link** place : places) {
+        Link* young = make_list(100);
+        if (by_kernel) {
+          ASSERT_TRUE(write(channel[1], &young, sizeof young) == 8 && read(channel[0], place, sizeof young) == 8);
+        } else {
+          *place = young;
+        }
+        keep_alive(young);
+      }
+    });
+    // No further write tells of these edges, while the lists stay young and then grow old.
+    for (int age = 0; age < 6; ++age) {
+      collect_young();
+      leaving_no_trace([&] {
+        for (Link** place : places) EXPECT_TRUE(is_whole(*place, 100)) << age << " " << by_kernel;
+      });
+    }
+  }
+}
+
+TEST_F(Generations, ConcurrentCyclesKeepPointersThatMoveBehindTheMarker) {
+  if (passes_alone("collector=cms,young_size=2m,max_tenuring=1")) return;
+  constexpr std::size_t kLists = 50'000;
+  Link** lists = gc_new_array<Link*>(kLists);
+  std::generate_n(lists, kLists, [] { return make_list(16); });
+  const std::uint64_t goal = stats().concurrent_cycles + 3;
+  std::minstd_rand random;
+  make_garbage_until([&] {
+    for (int i = 0; i < 200; ++i) {
+      std::swap(lists[random() % kLists]->next, lists[random() % kLists]->next);
+      lists[random() % kLists] = make_list(16);
+    }
+    return stats().concurrent_cycles >= goal;
+  });
+  EXPECT_TRUE(std::all_of(lists, lists + kLists, [](const Link* list) { return is_whole(list, 16); }));
+}
+
+TEST(Untracked, EveryCollectionTakesTheWholeHeap) {
+  if (passes_alone("tracking=off")) return;
+  const Link* list = make_list(100'000);
+  provoke(&statistics::full_collections, 3);
+  EXPECT_EQ(stats().young_collections + stats().concurrent_cycles, 0U);
+  EXPECT_TRUE(is_whole(list, 100'000));
+}
+
+}  // namespace
+}  // namespace gleaner::test

@@ -1,0 +1,16 @@
+// A library whose objects are still waiting for their destructors when it is closed.
+#include <atomic>
+#include <gleaner/gc.hpp>
+
+namespace {
+
+struct Guest {
+  std::atomic<int>* destroyed;
+  ~Guest() { ++*destroyed; }
+};
+
+}  // namespace
+
+extern "C" void make_guests(int count, std::atomic<int>* destroyed) {
+  for (int i = 0; i < count; ++i) gleaner::gc_new<Guest>(destroyed);
+}

@@ -1,0 +1,2 @@
+// Linked statically, so nothing can be preloaded into it.
+int main(void) { return 0; }

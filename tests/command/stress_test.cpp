@@ -1,0 +1,41 @@
+// gleaner stress passes under each collector, and fails where a fault is planted.
+#include "tests/command/command.hpp"
+
+namespace gleaner::test {
+namespace {
+
+Outcome stress(const std::string& options) {
+  return run({"GLEANER_OPTIONS=" + options, GLEANER_COMMAND, "stress", "--seconds", "1.5", "--threads", "4", "--seed",
+              "7", "--objects", "10000", "--all"});
+}
+
+class StressPasses : public testing::TestWithParam<const char*> {};
+
+TEST_P(StressPasses, WithEveryDisturbance) {
+  const Outcome outcome = stress(GetParam());
+  EXPECT_EQ(outcome.status, 0) << outcome;
+  EXPECT_THAT(outcome.out, HasSubstr("PASSED"));
+}
+
+INSTANTIATE_TEST_SUITE_P(Options, StressPasses,
+                         testing::Values("collector=serial,verify=on,young_size=2m",
+                                         "collector=parnew,verify=on,young_size=2m,destructors=manual",
+                                         "collector=parallel,verify=on,fault=evacuation",
+                                         "collector=cms,verify=on,young_size=2m,max_tenuring=1",
+                                         "collector=g1,verify=on,young_size=2m,max_tenuring=1",
+                                         "collector=g1,verify=on,tracking=off"));
+
+TEST(Stress, CatchesAMissedRoot) {
+  const Outcome outcome = stress("fault=missed_root");
+  expect_refused(outcome, 1, "To replay: GLEANER_OPTIONS='fault=missed_root' gleaner stress --seed 7 ");
+  EXPECT_THAT(outcome.err, testing::ContainsRegex("FAILED: .*(lost|changed|crashed|overwritten)"));
+}
+
+TEST(Stress, CatchesAMissedSweep) {
+  const Outcome outcome = stress("fault=missed_sweep");
+  EXPECT_EQ(outcome.status, 1) << outcome;
+  EXPECT_THAT(outcome.err, testing::ContainsRegex("FAILED: (garbage stays|memory trends upward)"));
+}
+
+}  // namespace
+}  // namespace gleaner::test

@@ -1,0 +1,21 @@
+# Another project, which finds Gleaner installed, or fetches it from the git URL in FETCH_FROM.
+cmake_minimum_required(VERSION 3.22)
+project(consumer C CXX)
+include(CTest)
+
+if(FETCH_FROM)
+  include(FetchContent)
+  FetchContent_Declare(gleaner GIT_REPOSITORY ${FETCH_FROM} GIT_TAG main)
+  FetchContent_MakeAvailable(gleaner)
+  if(TARGET api_tests OR TARGET benchmarks OR CMAKE_BUILD_TYPE)
+    message(FATAL_ERROR "Gleaner's own tests, benchmarks or settings reached the including project")
+  endif()
+else()
+  find_package(gleaner 0.1 REQUIRED)
+endif()
+
+add_link_options(LINKER:--as-needed)
+add_executable(collects collects.cpp)
+add_executable(names_nothing names_nothing.c)
+target_link_libraries(collects PRIVATE gleaner::gleaner)
+target_link_libraries(names_nothing PRIVATE gleaner::gleaner)
