@@ -3,6 +3,7 @@
 
 #include <gtest/gtest.h>
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <fstream>
@@ -72,7 +73,12 @@ class Counted {
 };
 
 /// A counter that is never freed, since a destructor may outlive the test that made its object.
-inline std::atomic<int>& new_counter() { return *new std::atomic<int>(0); }
+/// It is no malloc block: a destructor waits while a stack points into a block that only its object holds.
+inline std::atomic<int>& new_counter() {
+  static std::array<std::atomic<int>, 4096> counters;
+  static std::atomic<std::size_t> used;
+  return counters.at(used++);
+}
 
 /// A line of /proc/self/status, such as "VmRSS:" or "VmHWM:".
 inline Bytes status_bytes(std::string_view label) {
