@@ -7,6 +7,7 @@
 #include "platform/process_layout.hpp"
 #include "platform/registers.hpp"
 #include "platform/write_tracker.hpp"
+#include "runtime/heap_map.hpp"
 #include "runtime/kernel_roots.hpp"
 #include "runtime/range_set.hpp"
 #include "runtime/settled_roots.hpp"
@@ -42,7 +43,6 @@ constinit RangeSet left_out;         // That, and whatever else the search for p
 constinit RangeSet found, unproven;  // Private pages, and those of them that may fault when read.
 constinit bool is_open = false;
 constinit bool saw_io_uring = false;
-constinit Range last_reserved, last_heap;
 
 bool unlock(Range range, const Mapping& mapping) {
   if (mapping.readable()) return true;
@@ -51,18 +51,18 @@ bool unlock(Range range, const Mapping& mapping) {
   return true;
 }
 
-const char* unlock_heap(Range heap) {
-  Bytes mapped = 0;
-  for (const Mapping& mapping : mappings.overlapping(heap)) {
-    Range part = mapping.range.within(heap);
-    mapped += part.size();
-    // Each half of the heap ends in huge pages that were never committed.
-    if (part.end == heap.end || part.end == heap.begin + heap.size() / 2)
-      part.end = std::min(part.end, part.begin.up(kHugePageBytes));
-    if (!part.empty() && !unlock(part, mapping))
-      return "the program made part of the heap unreadable, and that cannot be undone";
+const char* unlock_heap() {
+  for (const Half half : {Half::scanned, Half::pointer_free}) {
+    const Range used = heap.range(heap.used(half));
+    Bytes mapped = 0;
+    for (const Mapping& mapping : mappings.overlapping(used)) {
+      const Range part = mapping.range.within(used);
+      if (!part.empty() && !unlock(part, mapping)) return "the program made part of the heap unreadable for good";
+      mapped += part.size();
+    }
+    if (mapped != used.size()) return "the program unmapped part of the heap";
   }
-  return mapped == heap.size() ? nullptr : "the program unmapped part of the heap";
+  return nullptr;
 }
 
 constexpr auto note_private = [](Range run, bool present) {
@@ -204,16 +204,16 @@ bool list_shared(const Mapping& mapping) {
   return unlock_whole(mapping) && pagemap::resident(mapping.range, add_run);
 }
 
-const char* list_outside_heap(RootScope scope, Range reserved, Range heap) {
+const char* list_outside_heap(RootScope scope, Range reserved, Range objects) {
   foreign.clear();
-  for (const Range range : {reserved, heap, platform::own_range(), platform::sanitizer_shadow()}) foreign.add(range);
+  for (const Range range : {reserved, platform::own_range(), platform::sanitizer_shadow()}) foreign.add(range);
   platform::for_each_own_segment([](Range segment) { foreign.add(segment); });
   left_out.assign(foreign);
   for (const Mapping& mapping : mappings.all()) {
     if (mapping.shared || mapping.is_device()) left_out.add(mapping.range);
     saw_io_uring |= mapping.is_io_uring();
   }
-  list_thread_roots(mappings, heap, roots, left_out);
+  list_thread_roots(mappings, objects, roots, left_out);
   for_each_kernel_root([](Range range) { roots.push_back({range, RootKind::kernel, 0, {}}); });
   leave_out_settled(scope, mappings, left_out);
 
@@ -230,14 +230,12 @@ const char* list_outside_heap(RootScope scope, Range reserved, Range heap) {
 
 RootSet open_roots(RootScope scope, Range reserved, Range heap) {
   is_open = true;
-  last_reserved = reserved;
-  last_heap = heap;
   roots.clear();
   const std::uint32_t keys = allow_protected_reads();
   const char* failure = mappings.read(false);
   if (failure == nullptr) failure = list_outside_heap(scope, reserved, heap);
   const std::size_t unlocked_outside_heap = unlocked.size();
-  if (failure == nullptr) failure = unlock_heap(heap);
+  if (failure == nullptr) failure = unlock_heap();
   restore_protected_reads(keys);
   if (failure != nullptr) roots.clear();
   return {failure, roots.span(), saw_io_uring, unlocked.size() > unlocked_outside_heap};
@@ -259,7 +257,7 @@ void restore_protected_reads(std::uint32_t saved) { platform::restore_protection
 void settle_roots(FunctionRef<bool(Range)> points_at_young) {
   if (saw_io_uring || !platform::write_tracker::is_open()) return;
   const bool was_open = is_open;
-  if (!was_open) open_roots(RootScope::young, last_reserved, last_heap);
+  if (!was_open) open_roots(RootScope::young, heap.reserved, heap.range());
   const std::uint32_t keys = allow_protected_reads();
   settle(roots.span(), mappings, foreign, points_at_young);
   restore_protected_reads(keys);
