@@ -1,4 +1,4 @@
-// Captures the calling thread's registers with libunwind.
+// Captures the calling thread's registers with libunwind, and keeps stale words out of what is captured.
 #pragma once
 
 #include <libunwind.h>
@@ -23,6 +23,23 @@ namespace gleaner::platform {
     context.uc_mcontext.gregs[scratch] = 0;
   }
   context.uc_mcontext.fpregs = nullptr;
+}
+
+/// Zeroes `Size` bytes below the caller's frame. Later frames have holes, through which stale pointers would show.
+template <std::size_t Size>
+[[gnu::naked, gnu::noinline]] void clear_dead_stack() {
+  asm("sub %0, %%rsp\n\t"
+      ".cfi_adjust_cfa_offset %c0\n\t"
+      "mov %%rsp, %%rdi\n\t"
+      "mov %0, %%ecx\n\t"
+      "xor %%eax, %%eax\n\t"
+      "rep stosb\n\t"
+      "add %0, %%rsp\n\t"
+      ".cfi_adjust_cfa_offset -%c0\n\t"
+      "ret"
+      :
+      : "i"(Size)
+      : "rax", "rcx", "rdi", "cc", "memory");
 }
 
 }  // namespace gleaner::platform

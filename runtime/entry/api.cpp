@@ -4,6 +4,7 @@
 
 #include "collectors/driver.hpp"
 #include "gleaner/control.hpp"
+#include "platform/context.hpp"
 #include "runtime/destructors.hpp"
 #include "runtime/explicit_blocks.hpp"
 #include "runtime/references.hpp"
@@ -74,6 +75,7 @@ void gleaner_free(const volatile void* object) noexcept {
 
 void gleaner_collect() noexcept {
   runtime::ensure_started();
+  platform::clear_dead_stack<1_KiB>();
   collectors::collect_everything();
 }
 
