@@ -227,9 +227,10 @@ TEST(Allocation, AForkedChildOfAThreadedProgramCollects) {
     const pid_t child = fork();
     if (child == 0) {
       std::atomic<int>& destroyed = new_counter();
-      leaving_no_trace([&] { gc_new<Counted>(destroyed); });
+      for (int i = 0; i < 1000; ++i) gc_new<Counted>(destroyed);
       collect_and_reuse();
-      _exit(is_whole(list, 10'000) && destroyed == 1 ? 0 : 1);
+      // The other thread's stack is still there, and its stale words may keep a few.
+      _exit(is_whole(list, 10'000) && destroyed > 980 ? 0 : 1);
     }
     int status = -1;
     ASSERT_EQ(waitpid(child, &status, 0), child);

@@ -112,7 +112,7 @@ TEST(Options, LogHasALineForEachCollection) {
 }
 
 TEST(Options, CollectEveryForcesCollections) {
-  if (passes_alone("collect_every=256k")) return;
+  if (passes_alone("collector=serial,collect_every=256k")) return;
   const Link* list = make_list(8_MiB / sizeof(Link));
   EXPECT_GE(collections(), 16U);
   EXPECT_TRUE(is_whole(list, 8_MiB / sizeof(Link)));
@@ -120,7 +120,7 @@ TEST(Options, CollectEveryForcesCollections) {
 
 TEST(Options, VerifyCatchesAPlantedFault) {
   if (is_rerun()) {
-    static std::array<Link*, 1000> lists;
+    std::array<Link*, 1000> lists{};
     for (Link*& list : lists) list = make_list(100);
     for (int i = 0; i < 20; ++i) collect();
     keep_alive(&lists);

@@ -15,9 +15,18 @@
 namespace gleaner::test {
 
 /// Runs `work` on a thread that then ends, so that no stale word of its stack or registers keeps anything.
+/// glibc gives the stack to a later thread, so it is wiped first.
 template <class Work>
 void leaving_no_trace(Work work) {
-  std::thread(std::move(work)).join();
+  std::thread([&work] {
+    [&work]() __attribute__((noinline)) { work(); }
+    ();
+    []() __attribute__((noinline)) {
+      std::array<char, 64_KiB> frames;
+      explicit_bzero(frames.data(), frames.size());
+    }
+    ();
+  }).join();
 }
 
 /// Fails the test unless a whole-heap collection really took place.
