@@ -162,7 +162,7 @@ class Trial {
   }
 
   void check_emptied(Bytes empty_heap) {
-    on_new_thread([&] { graphs_.clear(); });
+    on_new_thread([&] { std::deque<Graph>().swap(graphs_); });  // clear() would leave their bytes in place.
     expect_no_garbage(Ticket::count_outstanding);
     collect_and_destroy();
     if (const Bytes left = stats().heap_bytes; left > empty_heap + 16_MiB) {
