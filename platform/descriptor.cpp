@@ -1,14 +1,17 @@
 #include "platform/descriptor.hpp"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 
+#include <array>
 #include <atomic>
 #include <cerrno>
 
 #include "platform/syscall.hpp"
+#include "platform/text.hpp"
 #include "platform/units.hpp"
 
 namespace gleaner::platform {
@@ -99,6 +102,18 @@ std::string_view read_file(const char* path, std::span<char> buffer) {
   }
   raw_syscall(SYS_close, file);
   return {buffer.data(), size};
+}
+
+void for_each_numbered_entry(long folder, FunctionRef<void(int)> visit) {
+  raw_syscall(SYS_lseek, folder, 0, SEEK_SET);
+  alignas(dirent64) std::array<char, 4_KiB> buffer{};
+  for (long size = 0; (size = raw_syscall(SYS_getdents64, folder, buffer.data(), buffer.size())) > 0;) {
+    for (const char* next = buffer.data(); next < buffer.data() + size;) {
+      const auto* entry = reinterpret_cast<const dirent64*>(next);
+      if (entry->d_name[0] != '.') visit(static_cast<int>(leading_number(entry->d_name)));
+      next += entry->d_reclen;
+    }
+  }
 }
 
 const char* explain_proc_error(long error) {

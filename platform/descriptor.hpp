@@ -7,6 +7,8 @@
 #include <span>
 #include <string_view>
 
+#include "platform/function_ref.hpp"
+
 namespace gleaner::platform {
 
 /// Changes in a forked child, however it was forked, and is never zero.
@@ -37,6 +39,8 @@ class KeptDescriptor {
 long open_for_reading(const char* path);
 /// As much of a file as fits in `buffer`. Empty on failure.
 std::string_view read_file(const char* path, std::span<char> buffer);
+/// Passes each name in an open folder that is a number, from the start.
+void for_each_numbered_entry(long folder, FunctionRef<void(int)> visit);
 /// Says why a file under /proc did not open.
 const char* explain_proc_error(long error);
 

@@ -70,6 +70,16 @@ asm(R"(
   ret
   end_function gleaner_call_on_stack
 
+  # Called from a function's first instruction, so the stack is aligned on entry. The function is in r11.
+  begin_function gleaner_call_keeping_arguments
+  push_each r11, r9, r8, rcx, rdx, rsi, rdi, rax
+  call *%r11
+  load_each 0, rsp, rax, rdi, rsi, rdx, rcx, r8, r9
+  addq $64, %rsp
+  .cfi_adjust_cfa_offset -64
+  ret
+  end_function gleaner_call_keeping_arguments
+
   # Below the return address come the rest of a CallSite, the function, and rax, which variadic functions read.
   begin_function gleaner_call_in_region
   .cfi_personality 0x1b, gleaner_region_personality

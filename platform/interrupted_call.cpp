@@ -91,6 +91,7 @@ std::optional<Rule> rule_for(long number, const CallArguments& arguments) {
     case SYS_wait4:
     case SYS_waitid:
     case SYS_flock:
+    case SYS_ioctl:
       return Rule{Timeout::none};
     default:
       return {};
@@ -175,8 +176,9 @@ bool was_cut_short(long number, const CallArguments& arguments, Bytes done) {
 }
 
 bool is_readable(Address address) {
-  // The kernel reads the set before it finds that the operation is none.
-  return raw_syscall(SYS_rt_sigprocmask, -1, address.down(sizeof(Word)).value(), nullptr, sizeof(Word)) != -EFAULT;
+  // The kernel compares the word, and then has no waiter to wake or move.
+  const Word word = address.down(sizeof(Word)).value();
+  return raw_syscall(SYS_futex, word, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0, word, 0) != -EFAULT;
 }
 
 using Code = std::span<const std::uint8_t>;
@@ -239,6 +241,8 @@ Address last_return_address(const ucontext_t& context) {
 bool InterruptedCall::has_relative_timeout() const {
   return time_left(rule_for(number, arguments).value_or(Rule{}), arguments) != kForever;
 }
+
+bool InterruptedCall::may_change_mappings() const { return number == SYS_ioctl; }
 
 void InterruptedCall::rewind(ucontext_t& context) const {
   context.uc_mcontext.gregs[REG_RAX] = number;

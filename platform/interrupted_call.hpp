@@ -26,6 +26,7 @@ struct InterruptedCall {
 
   /// Whether making it again would start its timeout afresh.
   [[nodiscard]] bool has_relative_timeout() const;
+  [[nodiscard]] bool may_change_mappings() const;
   /// Makes the handler return to the `syscall` instruction.
   void rewind(ucontext_t& context) const;
   /// Makes the handler return to just after it, with EINTR.

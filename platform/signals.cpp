@@ -29,10 +29,14 @@ SignalAction signal_action(int signal) {
   return action;
 }
 
-bool handler_is_due(SignalSet mask, unsigned long flags) {
+SignalSet pending_signals() {
   SignalSet pending = 0;
   raw_syscall(SYS_rt_sigpending, &pending, sizeof pending);
-  for (pending &= ~mask & kAllButStop; pending != 0; pending &= pending - 1) {
+  return pending;
+}
+
+bool handler_is_due(SignalSet mask, unsigned long flags) {
+  for (SignalSet pending = pending_signals() & ~mask & kAllButStop; pending != 0; pending &= pending - 1) {
     const SignalAction action = signal_action(std::countr_zero(pending) + 1);
     if (action.has_handler() && (flags == 0 || (action.flags & flags) != flags)) return true;
   }

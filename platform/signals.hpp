@@ -24,6 +24,8 @@ inline constexpr SignalSet kAllButStop = ~signal_bit(kStopSignal);
 /// Gives the mask that it replaces.
 SignalSet set_signal_mask(SignalSet mask);
 SignalSet signal_mask();
+/// For the process or the calling thread, among those that the caller blocks.
+SignalSet pending_signals();
 /// The mask that returning from the handler restores.
 inline SignalSet& mask_of(ucontext_t& context) { return *reinterpret_cast<SignalSet*>(&context.uc_sigmask); }
 

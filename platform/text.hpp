@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <cstdint>
 #include <string_view>
@@ -31,5 +32,20 @@ std::uint64_t leading_number(std::string_view text) {
   std::from_chars(text.data(), text.data() + text.size(), number, Base);
   return number;
 }
+
+/// A short path with a number in it.
+class NumberedPath {
+ public:
+  NumberedPath(std::string_view before, int number, std::string_view after = {}) {
+    constexpr std::size_t kMostDigits = 11;
+    char* end = std::copy(before.begin(), before.end(), text_.data());
+    end = std::to_chars(end, end + kMostDigits, number).ptr;
+    std::copy(after.begin(), after.end(), end);
+  }
+  [[nodiscard]] const char* c_str() const { return text_.data(); }
+
+ private:
+  std::array<char, 64> text_{};
+};
 
 }  // namespace gleaner::platform

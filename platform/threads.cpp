@@ -1,7 +1,7 @@
 #include "platform/threads.hpp"
 
 #include <asm/prctl.h>
-#include <dirent.h>
+#include <pthread.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 
@@ -15,53 +15,44 @@
 namespace gleaner::platform {
 namespace {
 
+/// The id of a thread's clock is the complement of the thread's id, above these bits.
+constexpr int kClockKindBits = 3;
 constexpr std::string_view kTasks = "/proc/self/task/";
 
-class TaskPath {
- public:
-  TaskPath(pid_t thread, std::string_view file) {
-    constexpr std::size_t kMostDigits = 11;
-    char* end = std::copy(kTasks.begin(), kTasks.end(), text_.data());
-    end = std::to_chars(end, end + kMostDigits, thread).ptr;
-    std::copy(file.begin(), file.end(), end);
-  }
-  [[nodiscard]] const char* c_str() const { return text_.data(); }
+// Kept, so that it still works after chroot or when no descriptor is free.
+constinit KeptDescriptor tasks;
 
- private:
-  std::array<char, 48> text_{};
-};
+NumberedPath task_path(pid_t thread, std::string_view file) { return {kTasks, thread, file}; }
 
 }  // namespace
 
 pid_t process_id() { return static_cast<pid_t>(raw_syscall(SYS_getpid)); }
 pid_t current_thread_id() { return static_cast<pid_t>(raw_syscall(SYS_gettid)); }
 
+pid_t thread_id_of(pthread_t thread) {
+  clockid_t clock = 0;
+  return pthread_getcpuclockid(thread, &clock) == 0 ? ~(clock >> kClockKindBits) : 0;
+}
+
 std::optional<std::size_t> count_threads() {
   constexpr std::size_t kDotEntries = 2;
-  struct stat folder {};
-  if (raw_syscall(SYS_stat, kTasks.data(), &folder) != 0 || folder.st_nlink <= kDotEntries) return {};
-  return folder.st_nlink - kDotEntries;
+  struct stat status {};
+  const int folder = tasks.get_or_open(kTasks.data());
+  const long result =
+      folder >= 0 ? raw_syscall(SYS_fstat, folder, &status) : raw_syscall(SYS_stat, kTasks.data(), &status);
+  if (result != 0 || status.st_nlink <= kDotEntries) return {};
+  return status.st_nlink - kDotEntries;
 }
 
 void list_threads(FunctionRef<void(pid_t)> visit) {
-  const long folder = open_for_reading(kTasks.data());
-  if (folder < 0) return;
-  alignas(dirent64) std::array<char, 8_KiB> buffer{};
-  for (long size = 0; (size = raw_syscall(SYS_getdents64, folder, buffer.data(), buffer.size())) > 0;) {
-    for (const char* next = buffer.data(); next < buffer.data() + size;) {
-      const auto* entry = reinterpret_cast<const dirent64*>(next);
-      if (const auto thread = static_cast<pid_t>(leading_number(entry->d_name))) visit(thread);
-      next += entry->d_reclen;
-    }
-  }
-  raw_syscall(SYS_close, folder);
+  if (const int folder = tasks.get(); folder >= 0) for_each_numbered_entry(folder, visit);
 }
 
 bool thread_exists(pid_t process, pid_t thread) { return raw_syscall(SYS_tgkill, process, thread, 0) != -ESRCH; }
 
 bool thread_is_zombie(pid_t thread) {
   // The link is there but leads nowhere. Unlike reading `stat`, this needs no descriptor.
-  const TaskPath link(thread, "/exe");
+  const NumberedPath link = task_path(thread, "/exe");
   struct stat file {};
   char target = 0;
   return raw_syscall(SYS_readlink, link.c_str(), &target, 1) == -ENOENT &&
@@ -72,7 +63,7 @@ bool thread_is_kernel_worker(pid_t thread) {
   constexpr std::uint64_t kIoWorker = 0x10, kUserWorker = 0x4000;
   constexpr int kFieldsBeforeFlags = 7;
   std::array<char, 256> buffer{};
-  std::string_view text = read_file(TaskPath(thread, "/stat").c_str(), buffer);
+  std::string_view text = read_file(task_path(thread, "/stat").c_str(), buffer);
   const std::size_t name_end = text.rfind(')');
   if (name_end == std::string_view::npos) return false;
   text.remove_prefix(name_end);
@@ -86,7 +77,7 @@ bool thread_is_kernel_worker(pid_t thread) {
 bool thread_is_off_processor(pid_t thread) {
   // The clock of a thread's processor time, which the kernel brings up to date at each reading.
   constexpr unsigned kThreadSchedulerClock = 6;
-  const auto clock = static_cast<clockid_t>((~static_cast<unsigned>(thread) << 3U) | kThreadSchedulerClock);
+  const auto clock = static_cast<clockid_t>((~static_cast<unsigned>(thread) << kClockKindBits) | kThreadSchedulerClock);
   timespec first{};
   timespec second{};
   return raw_syscall(SYS_clock_gettime, clock, &first) == 0 && raw_syscall(SYS_clock_gettime, clock, &second) == 0 &&
@@ -95,7 +86,7 @@ bool thread_is_off_processor(pid_t thread) {
 
 BlockedCall blocked_call_of(pid_t thread) {
   std::array<char, 256> buffer{};
-  std::string_view text = read_file(TaskPath(thread, "/syscall").c_str(), buffer);
+  std::string_view text = read_file(task_path(thread, "/syscall").c_str(), buffer);
   if (text.empty() || text[0] < '0' || text[0] > '9') return {};
   const auto next_word = [&] {
     take_until(text, 'x');
@@ -107,6 +98,16 @@ BlockedCall blocked_call_of(pid_t thread) {
   call.stack_pointer = Address(next_word());
   call.return_address = Address(next_word());
   return call;
+}
+
+SignalSet pending_signals_of(pid_t thread) {
+  constexpr std::string_view kLabel = "\nSigPnd:\t";
+  std::array<char, 2_KiB> buffer{};
+  std::string_view text = read_file(task_path(thread, "/status").c_str(), buffer);
+  const std::size_t label = text.find(kLabel);
+  if (label == std::string_view::npos) return thread_exists(process_id(), thread) ? ~SignalSet{0} : 0;
+  text.remove_prefix(label + kLabel.size());
+  return leading_number<16>(text);
 }
 
 bool has_own_thread_locals() {

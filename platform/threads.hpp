@@ -7,16 +7,19 @@
 #include <optional>
 
 #include "platform/function_ref.hpp"
+#include "platform/signals.hpp"
 #include "platform/units.hpp"
 
 namespace gleaner::platform {
 
 pid_t process_id();
 pid_t current_thread_id();
+/// Zero once the thread has exited.
+pid_t thread_id_of(pthread_t thread);
 
-/// Zombies and the kernel's workers included. Needs no descriptor. Empty without /proc.
+/// Zombies and the kernel's workers included. Empty without /proc. Callers serialise this and the next function.
 std::optional<std::size_t> count_threads();
-/// Reads /proc/self/task. Passes nothing if that cannot be opened.
+/// Passes nothing unless count_threads() could open /proc/self/task.
 void list_threads(FunctionRef<void(pid_t)> visit);
 
 /// True until the kernel has removed the thread, so also for a zombie.
@@ -36,6 +39,9 @@ struct BlockedCall {
 };
 /// The system call that a thread sleeps in. Its number is negative if there is none, or the kernel does not say.
 BlockedCall blocked_call_of(pid_t thread);
+
+/// Those sent to this thread in particular. All of them, if the kernel does not say.
+SignalSet pending_signals_of(pid_t thread);
 
 /// False on a thread made by a bare clone, which has no thread-locals or shares its creator's.
 bool has_own_thread_locals();

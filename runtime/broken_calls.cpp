@@ -62,7 +62,8 @@ void mend_interrupted_call(const ThreadRecord& thread, ucontext_t& context) {
 
   // Only libc is known to keep nothing in the upper halves of vector registers across a system call.
   const bool in_libc = libc.contains(call->return_address);
-  const bool in_region = in_libc && handlers_are_wrapped() && !(restarted && is_shared_cancellation_point(*call));
+  const bool in_region = in_libc && !call->may_change_mappings() && handlers_are_wrapped() &&
+                         !(restarted && is_shared_cancellation_point(*call));
   if (restarted && !in_region) return;
   if ((thread.registered || platform::has_own_thread_locals()) &&
       (in_libc || has_room(thread, platform::stack_pointer(context)))) {

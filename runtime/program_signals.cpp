@@ -6,6 +6,7 @@
 #include "platform/context.hpp"
 #include "platform/frames.hpp"
 #include "runtime/broken_calls.hpp"
+#include "runtime/held_values.hpp"
 #include "runtime/safe_region.hpp"
 #include "runtime/thread_registry.hpp"
 
@@ -34,8 +35,9 @@ bool cannot_wait(int signal, const siginfo_t* info) {
 // Not inlined: a handler that switches fibers may return on another thread.
 [[gnu::noinline]] int set_handling(int signal) { return std::exchange(handling, signal); }
 
-void run_handler(SignalHandler handler, int signal, siginfo_t* info, ucontext_t& context) {
+void run_handler(SignalHandler handler, int signal, siginfo_t* info, bool has_info, ucontext_t& context) {
   const RegionBreak region;
+  if (has_info) note_signal_received(*info);
   const Address code = platform::program_counter(context);
   const int outer = set_handling(signal);
   handler(signal, info, &context);
@@ -66,11 +68,11 @@ void dispatch(SignalHandler handler, int signal, siginfo_t* info, bool has_info,
   if (depth == 0) {
     // Between a NoStop's end and its look at the gate, a pause may still be waiting for this thread.
     if ((gate.attention & kStopDeferred) != 0) attend_on_exit();
-    run_handler(handler, signal, info, context);
+    run_handler(handler, signal, info, has_info, context);
   } else if (this_thread == nullptr) {
     // The NoStop has yet to register the thread, so it holds nothing.
     gate.depth = 0;
-    run_handler(handler, signal, info, context);
+    run_handler(handler, signal, info, has_info, context);
     gate.depth = depth;
   } else if (cannot_wait(signal, has_info ? info : nullptr)) {
     handler(signal, info, &context);
@@ -96,7 +98,7 @@ void trampoline(int signal, siginfo_t* info, void* context) {
   const int signal = deferred.info.si_signo;
   const auto run = [&] {
     platform::set_signal_mask(deferred.handler_mask);
-    run_handler(deferred.handler, signal, &deferred.info, context);
+    run_handler(deferred.handler, signal, &deferred.info, true, context);
   };
   if ((platform::signal_action(signal).flags & SA_ONSTACK) != 0 &&
       (context.uc_stack.ss_flags & (SS_DISABLE | SS_ONSTACK)) == 0) {
@@ -134,6 +136,32 @@ SignalHandler HandlerSwap::for_program(SignalHandler reported) const {
   return reported == trampoline<false>  ? previous_plain_
          : reported == trampoline<true> ? previous_with_info_
                                         : reported;
+}
+
+long change_program_signal_stack(const stack_t* next, stack_t* previous) {
+  // The kernel's frame takes 3.4 KiB with AVX-512, and the stop handler needs some room too.
+  constexpr Bytes kLeastForStop = 6_KiB;
+  const NoStop no_stop;
+  if (this_thread == nullptr || is_borrowed_process()) return platform::change_signal_stack(next, previous);
+  ThreadRecord& thread = *this_thread;
+  stack_t present{};
+  const stack_t believed = thread.program_signal_stack;
+  if (const long error = platform::change_signal_stack(next, &present)) return error;
+  if (next != nullptr) {
+    const bool disables = (next->ss_flags & SS_DISABLE) != 0;
+    if (disables || next->ss_size < kLeastForStop) {
+      const stack_t ours = platform::as_signal_stack(thread.signal_stack);
+      platform::change_signal_stack(&ours, nullptr);
+    }
+    thread.program_signal_stack = disables ? stack_t{nullptr, SS_DISABLE, 0} : *next;
+  }
+  if (platform::range_of(present) == thread.signal_stack && !thread.signal_stack.empty()) {
+    const int on_stack = believed.ss_size != 0 ? present.ss_flags & SS_ONSTACK : 0;
+    present = believed;
+    present.ss_flags |= on_stack;
+  }
+  if (previous != nullptr) *previous = present;
+  return 0;
 }
 
 bool handlers_are_wrapped() { return wrapped.load(std::memory_order_relaxed); }

@@ -23,6 +23,9 @@ class HandlerSwap {
   platform::SignalHandler previous_with_info_ = nullptr;
 };
 
+/// sigaltstack as the program sees it: our own stack stands in while it has none. Gives zero or a negated errno.
+long change_program_signal_stack(const stack_t* next, stack_t* previous);
+
 /// Whether the program's calls to sigaction reach us. They do not if libc comes before this library in the search
 /// order, and then the program's code is never in a safe region.
 bool handlers_are_wrapped();

@@ -8,13 +8,8 @@
 #include "platform/own_memory.hpp"
 #include "runtime/pause_signals.hpp"
 #include "runtime/program_signals.hpp"
-#include "runtime/thread_registry.hpp"
-#if __has_include("runtime/thread_heap.hpp")
 #include "runtime/thread_heap.hpp"
-#else
-inline void park_cursors() {}
-inline void unpark_cursors() {}
-#endif
+#include "runtime/thread_registry.hpp"
 
 namespace gleaner::runtime {
 namespace {

@@ -319,7 +319,7 @@ void for_each_thread_record_root(FunctionRef<void(Range)> visit) {
       if (at.load() != 0) record_words.push_back(at.load());
     }
   });
-  if (!record_words.empty()) visit({Address::of(record_words.begin()), Address::of(record_words.end())});
+  visit_words(record_words.span(), visit);
 }
 
 void lock_threads_for_fork() {

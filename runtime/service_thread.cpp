@@ -204,6 +204,7 @@ void ServiceThread::without_any(bool restart, FunctionRef<void()> action) {
     if (!thread->is_current()) thread->dismiss(deadline);
   }
   errno = saved_errno;
+  pthread_setcancelstate(cancel_state, nullptr);
   action();
   forbidden_in = 0;
   for (ServiceThread* thread = all_threads; thread != nullptr; thread = thread->next_) {
@@ -211,7 +212,6 @@ void ServiceThread::without_any(bool restart, FunctionRef<void()> action) {
     thread->must_leave_ = false;  // In case it was too busy to notice.
     thread->start();
   }
-  pthread_setcancelstate(cancel_state, nullptr);
 }
 
 void ServiceThread::for_each_descriptor(FunctionRef<void(Range)> visit) {

@@ -2,6 +2,7 @@
 
 #include "platform/descriptor.hpp"
 #include "platform/own_memory.hpp"
+#include "platform/process_layout.hpp"
 
 namespace gleaner::runtime {
 namespace {
@@ -69,6 +70,13 @@ void install_signal_stack(ThreadRecord& record) {
   }
 }
 
+/// Empty unless glibc mapped it. The first thread's descriptor lies elsewhere, and is not taken for one.
+Range libc_stack() {
+  const Address end = (Address::of(__builtin_thread_pointer()) + 1).up(kPageBytes);
+  const Range frames = platform::thread_stack_ending_at(end).frames_and_locals;
+  return frames.empty() ? Range{} : Range{frames.begin, end};
+}
+
 void register_under_lock() {
   const pid_t owner = registry::check_process();
   if (owner == 0) return;
@@ -82,7 +90,7 @@ void register_under_lock() {
   // It may be that of a dead thread with the same id.
   record->role = ThreadRole::program;
   record->state = ThreadState::running;
-  record->stack = {};
+  record->stack = libc_stack();
   record->program_signal_stack = {nullptr, SS_DISABLE, 0};
   install_signal_stack(*record);
   this_thread = record;
