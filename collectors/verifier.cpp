@@ -79,7 +79,9 @@ class SimpleTrace {
       const Slot slot = heap.find(pending_.pop_back());
       const Shape shape = heap.shape(slot.block);
       if (shape.has(Shape::kScanned)) scan(slot.range(), shape.has(Shape::kUnaligned));
-      if (shape.has(Shape::kAttached)) runtime::for_each_attached(slot, [&](Address value) { visit({}, value); });
+      // A doomed key's entries go before any destructor runs.
+      if (!shape.has(Shape::kAttached) || (*slot.life & life::kDoomed) != 0) continue;
+      runtime::for_each_attached(slot, [&](Address value) { visit({}, value); });
     }
   }
 

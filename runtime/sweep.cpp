@@ -24,7 +24,8 @@ struct Counts {
 
 /// Destructors and references of the slots that `trace` did not reach.
 void settle_unreached(const Slots& slots, const Type& type, Trace trace) {
-  if (options.fault == Fault::missed_sweep && slots.block % 2 == 0) {
+  // Only where nothing is scanned, or the spared objects would point at freed ones, and that is another fault.
+  if (options.fault == Fault::missed_sweep && !heap.shape(slots.block).has(Shape::kScanned)) {
     slots.for_each(unreached_by(trace), [&](const Slot& slot) { *slot.life &= static_cast<Life>(~bit_of(trace)); });
   }
   const bool noted = heap.blocks[slots.block].noted;
