@@ -66,7 +66,8 @@ constinit platform::Lock lock;
 constinit Recycler<Handle> handles;
 constinit Recycler<Attachment> attachments;
 constinit platform::OwnVector<Attachment*> young_values;
-constinit platform::OwnVector<Address> barrier_roots;
+/// Handles, since a young collection may move the objects before the concurrent trace takes them.
+constinit platform::OwnVector<detail::weak_handle> barrier_roots;
 constinit ReferenceBarrier barrier = ReferenceBarrier::none;
 constinit bool actions_waiting = false;
 
@@ -193,7 +194,7 @@ Address read_weak(detail::weak_handle weak) {
   if (barrier == ReferenceBarrier::values_and_reads && slot &&
       unreached_by(Trace::whole).matches(life::load(slot.life))) {
     const Locked guard(lock);
-    barrier_roots.push_back(target);
+    barrier_roots.push_back(weak);
   }
   return target;
 }
@@ -225,7 +226,7 @@ void table_set(detail::weak_table& table, Address key, Address value) {
   if (entry == nullptr) entry = &attach(ensure_handle(slot), &table, key - slot.address, {});
   entry->value = held;
   if (is_young(value) && !std::exchange(entry->remembered, true)) young_values.push_back(entry);
-  if (barrier != ReferenceBarrier::none) barrier_roots.push_back(value);
+  if (barrier != ReferenceBarrier::none) barrier_roots.push_back(held);
 }
 
 Address table_get(detail::weak_table& table, Address key) {
@@ -302,7 +303,8 @@ void take_barrier_roots(FunctionRef<void(Range)> visit) {
   platform::ScopedVector<Address> taken;
   {
     const Locked guard(lock);
-    taken.swap(barrier_roots);
+    for (const detail::weak_handle held : barrier_roots) taken.push_back(resolve(held));
+    barrier_roots.clear();
   }
   visit(Range::sized(Address::of(taken.begin()), taken.span().size_bytes()));
 }
