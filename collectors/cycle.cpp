@@ -22,6 +22,8 @@ enum class Step : std::uint8_t { idle, protect, initial_mark, mark, harvest, pre
 
 /// Protecting this many takes about half a millisecond.
 constexpr BlockIndex kBlocksPerProtect = 512;
+/// Unless the user has set a goal, one pause this long is better than slowing the program until precleaning catches up.
+constexpr Duration kLongRemark = std::chrono::milliseconds(40);
 constexpr const char* kTrackingLost = "write tracking was lost";
 
 struct State {
@@ -35,6 +37,9 @@ struct State {
   /// Rounds in a row that were not clearly the shortest.
   unsigned stalled_rounds = 0;
   unsigned overruns = 0;
+  /// In this round: the size of the written pages.
+  Bytes rewritten = 0;
+  bool gave_in = false;
 };
 constinit State state;
 constinit platform::OwnVector<Pages> dirty;
@@ -44,7 +49,9 @@ Marker& marker() { return whole_heap.marker; }
 const char* remark_name() { return plan().evacuates_regions ? "final mark" : "remark"; }
 
 /// Each overrun doubles it, so that a program that writes without end still gets its collection.
-Duration remark_budget() { return options.max_pause / 2 * (1U << std::min(state.overruns / 2, 20U)); }
+Duration remark_budget() {
+  return state.gave_in ? kLongRemark : runtime::pause_goal() / 2 * (1U << std::min(state.overruns / 2, 20U));
+}
 
 Marker::Job concurrent_job(const Limit& limit) {
   // Threads that wait for the marker leave their processors to it.
@@ -60,12 +67,19 @@ void end_marking() {
   state.step = Step::idle;
 }
 
-bool has_marked_objects(BlockIndex block) {
-  const Slots slots = heap.slots_of(block);
-  for (unsigned at = 0; at < slots.count; at += 64) {
-    if (kMarkedObjects.find(slots.life + at, slots.count - at) != 0) return true;
+/// From a sample of the blocks.
+Bytes estimate_marked_bytes() {
+  const runtime::BlockList all = runtime::BlockList::all();
+  const std::size_t stride = all.size() / 1024 * 2 + 1;
+  Bytes marked = 0;
+  for (std::size_t position = 0; position < all.size(); position += stride) {
+    const Slots slots = heap.slots_of(all[position]);
+    for (unsigned at = 0; at < slots.count; at += 64) {
+      marked += static_cast<Bytes>(std::popcount(kMarkedObjects.find(slots.life + at, slots.count - at))) *
+                std::min(slots.size, runtime::kBlockBytes);
+    }
   }
-  return false;
+  return marked * stride;
 }
 
 /// Scans the marked objects on the pages whose cards are set, and traces on.
@@ -129,6 +143,7 @@ void mark(const Limit& limit) {
     marker().seed(true, [](Tracer& tracer) {
       runtime::for_each_destructor_root(Trace::whole, [&](Range queue) { tracer.scan(queue, false); });
     });
+    whole_heap.sample.first_marked = estimate_marked_bytes();
     state.step = Step::harvest;
   }
   whole_heap.sample.marking += event().end_phase("concurrent mark", false);
@@ -137,8 +152,9 @@ void mark(const Limit& limit) {
 const char* harvest() {
   if (!cards::harvest()) return kTrackingLost;
   cards::list(Reader::cycle, dirty);
-  // A block with nothing marked needs no scan, and comes again while it is unprotected.
-  if (!cards::protect(dirty.span(), [](BlockIndex block) { return has_marked_objects(block); })) return kTrackingLost;
+  if (!cards::protect(dirty.span(), [](BlockIndex) { return true; })) return kTrackingLost;
+  state.rewritten = 0;
+  for (const Pages pages : dirty) state.rewritten += static_cast<Bytes>(std::popcount(pages.cards)) * kPageBytes;
   state.round = event().end_phase("preclean", false);
   state.step = Step::preclean;
   return nullptr;
@@ -151,9 +167,15 @@ void preclean(const Limit& limit) {
   if (!complete) return;
   state.stalled_rounds = state.round < state.best_round / 4 * 3 ? 0 : state.stalled_rounds + 1;
   state.best_round = std::min(state.best_round, state.round);
+  // Scattered writes: nearly every page is written again in each round.
+  const bool saturated =
+      state.stalled_rounds >= 1 && state.rewritten * 4 >= heap.range(heap.used(runtime::Half::scanned)).size();
+  state.gave_in = options.max_pause == Duration::zero() && saturated && state.overruns == 0 &&
+                  state.round > 4 * remark_budget() && state.round < 2 * kLongRemark;
   // The remark has about as much to do as this round had, with all the workers and no protecting.
-  state.step =
-      state.round <= remark_budget() || state.stalled_rounds >= kMostStalledRounds ? Step::remark : Step::harvest;
+  state.step = state.gave_in || state.round <= remark_budget() || state.stalled_rounds >= kMostStalledRounds
+                   ? Step::remark
+                   : Step::harvest;
 }
 
 /// At the first remark that completes. False if it must go on after the pause.
@@ -171,6 +193,7 @@ const char* remark(Policy& policy) {
   const Marker::Job job{.workers = pause_workers(), .limit = {platform::now() + remark_budget()}};
   if (!rescan(job)) {
     ++state.overruns;
+    state.gave_in = false;
     state.step = Step::harvest;
   } else if (!settle_unreached(pause, job)) {
     runtime::drop_all_runs();  // Their slots are unmarked.
@@ -181,6 +204,7 @@ const char* remark(Policy& policy) {
     end_marking();
     whole_heap.sample.growth = saturating_sub(ledger.used(), state.used_at_start);
     whole_heap.sample.marking /= std::max(pause_workers() / concurrent_workers(), 1U);  // As a pause would take.
+    whole_heap.sample.outrun = state.gave_in;
     whole_heap.end_trace(pause, policy, false);
     if (state.overruns != 0) event().remark("%s ran out of time %u times", remark_name(), state.overruns);
   }

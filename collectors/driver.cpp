@@ -53,17 +53,6 @@ void take_lock() {
   --waiters;
 }
 
-void with_lock(FunctionRef<void()> body) {
-  runtime::run_as_collector([&] {
-    take_lock();
-    schedule::configure();
-    body();
-    const bool wanted = std::exchange(dormant, false) || schedule::has_work();
-    lock.unlock();
-    if (wanted) background.wake();
-  });
-}
-
 void start_threads() {
   starting_threads = true;
   const bool testing = options.collect_every != 0 && (options.verify || runtime::has_collected_types());
@@ -136,7 +125,7 @@ void serve(ServiceThread& self) {
 bool collect_and_destroy(const FullRequest& request) {
   bool more = false;
   start_threads();
-  with_lock([&] {
+  with_collector_lock([&] {
     more = schedule::collect_now(request) && (runtime::take_actions_waiting() || whole_heap.sample.doomed >= 256_KiB);
   });
   runtime::start_destructor_thread(false);
@@ -145,6 +134,17 @@ bool collect_and_destroy(const FullRequest& request) {
 }
 
 }  // namespace
+
+void with_collector_lock(FunctionRef<void()> body) {
+  runtime::run_as_collector([&] {
+    take_lock();
+    schedule::configure();
+    body();
+    const bool wanted = std::exchange(dormant, false) || schedule::has_work();
+    lock.unlock();
+    if (wanted) background.wake();
+  });
+}
 
 void collect_everything() {
   // The quarantine counts collections, which one call must not use up.
@@ -159,20 +159,20 @@ bool give_back_spare_memory() {
     const runtime::NoStop no_stop;
     runtime::flush_caches(runtime::own_heap());
   }
-  with_lock([] { release_spare_memory(); });
+  with_collector_lock([] { release_spare_memory(); });
   return block_pool::bytes_held() < before;
 }
 
 void forbid_concurrent_marking() {
   if (runtime::heap_has_guard_pages) return;
-  with_lock([] {
+  with_collector_lock([] {
     schedule::come_to_rest("the program is making part of the heap unreadable");
     runtime::heap_has_guard_pages = hazards.guarded_heap = true;
   });
 }
 
 void with_quiet_heap(FunctionRef<void()> body) {
-  with_lock([&] {
+  with_collector_lock([&] {
     while (cycle::is_marking()) schedule::work({});
     schedule::come_to_rest("");
     body();
@@ -222,8 +222,8 @@ void checkpoint(Bytes upcoming) {
   if (!ledger.is_due(upcoming)) return;
   if (has_collected_types() || options.leaks != LeakPolicy::keep) start_threads();
   // Garbage that waits for its destructor is a root, so the program must not make it faster than it can be destroyed.
-  if (pending_destructors() != 0) wait_for_destructors(options.max_pause);
-  with_lock([&] {
+  if (pending_destructors() != 0) wait_for_destructors(runtime::pause_goal());
+  with_collector_lock([&] {
     if (ledger.is_due(upcoming)) schedule::on_growth(upcoming, background.running());
   });
   start_destructor_thread(false);

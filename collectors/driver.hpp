@@ -12,7 +12,9 @@ bool give_back_spare_memory();
 /// The program is about to make part of the heap unreadable. Returns once nothing reads it between pauses.
 void forbid_concurrent_marking();
 
-/// Runs `body` as the collector, with the collector lock, no cycle under way, nothing marked and nothing left to sweep.
+/// Runs `body` as the collector, with the collector lock.
+void with_collector_lock(FunctionRef<void()> body);
+/// The same, with no cycle under way, nothing marked and nothing left to sweep.
 void with_quiet_heap(FunctionRef<void()> body);
 
 /// Takes the collector lock and enters a NoStop.

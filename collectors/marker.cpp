@@ -15,36 +15,93 @@ constexpr Word kUnalignedItem = Word{1} << 63;
 constexpr std::size_t kRecruitAfter = 4096;
 constexpr std::size_t kRecruitForTasks = 48;
 
-Word item_for(Address object, Shape shape) {
-  return object.value() | Word{shape.slot_size} << kSizeShift | (shape.has(Shape::kUnaligned) ? kUnalignedItem : 0);
+/// Zero if the object needs no scan.
+Word item_for(Word object, Word slot_size, Word flags) {
+  static_assert(Shape::kScanned == 1 && Shape::kUnaligned == 2);
+  return (object | slot_size << kSizeShift | flags >> 1 << 63) & -(flags & 1);
 }
+
+Range range_of(Word item) { return Range::sized(Address(item & kAddressMask), (item & ~kUnalignedItem) >> kSizeShift); }
+
+/// The way from an offset in the heap to a small object, with the tables' addresses at hand. It takes a shape as one
+/// word, and works on 32-bit factors, so that the compiler can do several offsets at once.
+struct Lookup {
+  static constexpr unsigned kSlotSizeShift = 8 * offsetof(Shape, slot_size), kTierShift = 8 * offsetof(Shape, tier),
+                            kFlagsShift = 8 * offsetof(Shape, flags);
+
+  Lookup(Trace trace, bool concurrent)
+      : bit(bit_of(trace)), checked(Shape::kSmall | Shape::kAttached | (concurrent ? Shape::kExplicit : 0)) {}
+
+  [[nodiscard]] Word shape_at(Bytes offset) const {
+    return __atomic_load_n(shapes + offset / kBlockBytes, __ATOMIC_RELAXED);
+  }
+  [[nodiscard]] bool is_usual(Word shape) const { return (shape >> kFlagsShift & checked) == Shape::kSmall; }
+  static Word index_at(Bytes offset, Word shape) {
+    return Word{static_cast<std::uint32_t>(offset % kBlockBytes)} * static_cast<std::uint32_t>(shape) >> 32;
+  }
+  [[nodiscard]] Word state_at(Bytes offset, Word shape) const {
+    return lives + ((offset / kBlockBytes + block_count) << (shape >> kTierShift & 0xff)) + index_at(offset, shape);
+  }
+  [[nodiscard]] Word item_at(Bytes offset, Word shape) const {
+    const Word size = shape >> kSlotSizeShift & 0xffff;
+    return item_for(base + round_down(offset, kBlockBytes) + index_at(offset, shape) * size, size,
+                    shape >> kFlagsShift);
+  }
+  /// Pushes the object if this call marks it. There is room for one more item.
+  Word* claim(Word state, Word item, Word* top) const {
+    if (!life::change_if(*Address(state).as<Life>(), bit, bit, 0, false)) return top;
+    *top = item;
+    return top + (item != 0 ? 1 : 0);
+  }
+
+  const Life bit;
+  const Word checked;
+  const Word base = heap.base.value();
+  const Word lives = Address::of(heap.lives).value();
+  const Bytes block_count = heap.block_count();
+  const Word* const shapes = Address::of(heap.shapes).as<Word>();
+};
 
 }  // namespace
 
-[[gnu::always_inline]] inline void Tracer::scan_piece(Range range, bool unaligned) {
-  const Word base = heap.base.value();
-  const Bytes size = heap.size;
-  Bytes* next = candidates_.data() + count_;
-  const auto gather = [&](Word address) {
-    *next = address - base;
-    next += address - base < size ? 1 : 0;
-  };
+/// Copies the words of `range` that may be pointers to `next`, and gives the end of the copy.
+[[gnu::always_inline]] static inline Word* gather(Range range, bool unaligned, Word* next) {
   if (unaligned) {
     const Bytes lead = lead_in();
     for_each_unaligned_pointer(range, [&](Address, Address target) {
-      gather(target.value());
-      if (lead != 0) gather(target.value() + lead);
+      *next++ = target.value();
+      if (lead != 0) *next++ = target.value() + lead;
     });
-  } else {
-    for (Address where = range.begin; where < range.end; where += sizeof(Word)) gather(where.load() & kAddressMask);
+    return next;
   }
-  count_ = static_cast<std::size_t>(next - candidates_.data());
-  if (count_ >= kBatchWords) claim_gathered();
+  const Bytes size = range.size();
+  const auto copy = [&](Bytes at, Bytes length) {
+    std::memcpy(reinterpret_cast<char*>(next) + at, (range.begin + at).as(), length);
+  };
+  if (size - 16 <= 16) [[likely]] {
+    copy(0, 16);
+    copy(size - 16, 16);
+  } else if (size - 32 <= 64) {
+    for (const Bytes at : {0, 32, 64}) copy(std::min(at, size - 32), 32);
+  } else {
+    copy(0, size);
+  }
+  return next + size / sizeof(Word);
+}
+
+inline Word* Tracer::make_room(Word* next) {
+  if (next < &words_[kBatchWords]) [[likely]] {
+    return next;
+  }
+  count_ = static_cast<std::size_t>(next - words_.data());
+  claim_gathered();
+  return words_.data();
 }
 
 void Tracer::scan(Range range, bool unaligned) {
   for (Address at = range.begin; at < range.end; at += kLongestPiece) {
-    scan_piece({at, std::min(range.end, at + kLongestPiece + (unaligned ? sizeof(Word) - 1 : 0))}, unaligned);
+    const Range piece{at, std::min(range.end, at + kLongestPiece + (unaligned ? sizeof(Word) - 1 : 0))};
+    count_ = static_cast<std::size_t>(make_room(gather(piece, unaligned, &words_[count_])) - words_.data());
   }
 }
 
@@ -56,38 +113,74 @@ bool Tracer::flush() {
   return (std::exchange(seen_, 0) & life::kYoung) != 0;
 }
 
-[[gnu::noinline]] void Tracer::claim_gathered() {
-  const std::size_t count = std::exchange(count_, 0);
-  stack_.reserve(stack_.size() + count + 1);
-  const Life bit = bit_of(marker_.trace_);
-  const Address base = heap.base;
-  const std::atomic<Shape>* shapes = heap.shapes;
-  Life* lives = heap.lives;
-  const std::uint8_t unusual = Shape::kSmall | Shape::kAttached | (marker_.concurrent_ ? Shape::kExplicit : 0);
-  Item* top = stack_.end();
-  Life seen = 0;
-  Life scratch = 0;
-  for (const Bytes offset : std::span(candidates_.data(), count)) {
-    const Bytes block = offset / kBlockBytes;
-    const Shape shape = shapes[block].load(std::memory_order_relaxed);
-    if ((shape.flags & unusual) != Shape::kSmall) [[unlikely]] {
-      stack_.set_end(top);
-      claim_unusual(offset, shape);
-      top = stack_.end();
-      continue;
+[[gnu::always_inline]] inline void Tracer::claim_offsets(std::span<const Bytes> all) {
+  constexpr std::size_t kAtOnce = 64;
+  const Lookup lookup(marker_.trace_, marker_.concurrent_);
+  alignas(32) std::array<Word, kAtOnce + 4> shapes, offsets, states, items;
+  unsigned seen = 0;
+  for (; !all.empty(); all = all.subspan(std::min(all.size(), kAtOnce))) {
+    std::size_t count = 0;
+    for (const Bytes offset : all.first(std::min(all.size(), kAtOnce))) {
+      const Word shape = lookup.shape_at(offset);
+      if (lookup.is_usual(shape)) [[likely]] {
+        shapes[count] = shape;
+        offsets[count++] = offset;
+      } else {
+        claim_unusual(offset, std::bit_cast<Shape>(shape));
+      }
     }
-    const unsigned index = shape.slot_at(offset);
-    Life* state = lives + block * runtime::kMostSlots + Bytes{shape.colour} * Shape::kColourUnit + index;
-    const Life before = life::load(state);
-    seen |= before;
-    // Only a claim writes to the table, or workers would fight over its lines.
-    Life* written = platform::select((before & bit) != 0, state, &scratch);
-    life::store(*written, before & static_cast<Life>(~bit));
-    *top = item_for(base + block * kBlockBytes + Bytes{index} * shape.slot_size, shape);
-    top += (before & bit) != 0 ? shape.flags & Shape::kScanned : 0;
+    for (std::size_t index = 0; index < count; ++index) {
+      states[index] = lookup.state_at(offsets[index], shapes[index]);
+      items[index] = lookup.item_at(offsets[index], shapes[index]);
+    }
+    std::uint64_t unmarked = 0;
+    for (std::size_t index = count; index-- > 0;) {
+      const Life state = life::load(Address(states[index]).as<Life>());
+      seen |= state;
+      unmarked = 2 * unmarked + ((state & lookup.bit) != 0 ? 1 : 0);
+    }
+    Item* top = stack_.end();
+    for (; unmarked != 0; unmarked &= unmarked - 1) {
+      const auto index = static_cast<std::size_t>(__builtin_ctzll(unmarked));
+      top = lookup.claim(states[index], items[index], top);
+    }
+    stack_.set_end(top);
+  }
+  seen_ |= static_cast<Life>(seen);
+}
+
+[[gnu::target("avx2")]] void Tracer::claim_offsets_avx2(std::span<const Bytes> all) { claim_offsets(all); }
+
+[[gnu::noinline]] void Tracer::claim_gathered() {
+  const auto filter = has_avx2_ ? platform::filter_words_avx2 : platform::filter_words;
+  const std::span offsets(words_.data(), filter(words_.data(), std::exchange(count_, 0), kAddressMask, heap.range()));
+  stack_.reserve(stack_.size() + offsets.size() + 1);
+  has_avx2_ ? claim_offsets_avx2(offsets) : claim_offsets(offsets);
+}
+
+/// A batch of one or two would be all overhead, and on a list the branches are predictable.
+void Tracer::follow_narrowly() {
+  constexpr Bytes kLongest = 128;
+  stack_.reserve(kNarrow + kLongest / sizeof(Word) + 1);
+  const Lookup lookup(marker_.trace_, marker_.concurrent_);
+  const Bytes heap_size = heap.size;
+  Item* bottom = stack_.begin();
+  Item* top = stack_.end();
+  for (unsigned steps = 0; steps < 256 && top != bottom && top < bottom + kNarrow && top[-1] >> kSizeShift <= kLongest;
+       ++steps) {
+    const Range object = range_of(*--top);
+    for (Address where = object.begin; where < object.end; where += sizeof(Word)) {
+      const Bytes offset = (where.load() & kAddressMask) - lookup.base;
+      if (offset >= heap_size) continue;
+      const Word shape = lookup.shape_at(offset);
+      if (lookup.is_usual(shape)) [[likely]] {
+        top = lookup.claim(lookup.state_at(offset, shape), lookup.item_at(offset, shape), top);
+      } else if (words_[count_++] = where.load(); count_ >= kBatchWords) {
+        steps = 256;
+      }
+    }
   }
   stack_.set_end(top);
-  seen_ |= seen;
 }
 
 [[gnu::noinline]] void Tracer::claim_unusual(Bytes offset, Shape shape) {
@@ -109,7 +202,7 @@ bool Tracer::flush() {
   if (large) {
     marker_.add_large({slot.range(), shape.has(Shape::kUnaligned)});
   } else {
-    stack_.push_back(item_for(slot.address, shape));
+    stack_.push_back(item_for(slot.address.value(), slot.size, shape.flags));
   }
 }
 
@@ -117,28 +210,29 @@ bool Tracer::follow(const Limit& limit) {
   std::array<std::array<Item, kBatchObjects>, 2> batches;
   std::span<Item> ready;
   flush();
-  for (unsigned round = 0; !ready.empty() || !stack_.empty(); ++round) {
-    if (round % 64 == 63 || ready.size() == kBatchObjects) {
-      if (round % 16 == 15 && (marker_.stopped_.load(std::memory_order_relaxed) || limit.reached())) {
-        stack_.append(ready);
-        return false;
-      }
-      if (scanned_ >= kRecruitAfter && this == marker_.tracers_[0] && stack_.size() >= 2) recruit();
+  for (unsigned round = 1; !ready.empty() || !stack_.empty(); ++round) {
+    if (round % 16 == 0 && (marker_.stopped_.load(std::memory_order_relaxed) || limit.reached())) {
+      stack_.append(ready);
+      return false;
     }
-    if (stack_.size() >= 2 && marker_.hungry_.load(std::memory_order_relaxed) != 0) share();
+    if (ready.empty() && stack_.size() < kNarrow) follow_narrowly();
+    if (stack_.size() >= kNarrow) {
+      if (scanned_ >= kRecruitAfter && this == marker_.tracers_[0]) recruit();
+      if (marker_.hungry_.load(std::memory_order_relaxed) != 0) share();
+    }
 
     std::span<Item> upcoming(batches[round % 2].data(), std::min(stack_.size(), kBatchObjects));
     Item* taken = stack_.end() - upcoming.size();
     stack_.set_end(taken);
     for (Item& item : upcoming) {
       item = *taken++;
-      __builtin_prefetch(Address(item & kAddressMask).as());
+      __builtin_prefetch(range_of(item).begin.as());
+      __builtin_prefetch((range_of(item).begin + 16).as());
     }
-    if (ready.empty() && stack_.empty()) std::swap(ready, upcoming);  // Nothing to do while they are fetched.
-    for (const Item item : ready) {
-      scan_piece(Range::sized(Address(item & kAddressMask), (item & ~kUnalignedItem) >> kSizeShift),
-                 (item & kUnalignedItem) != 0);
-    }
+    if (ready.empty() && stack_.empty()) std::swap(ready, upcoming);  // There is nothing to do while they are fetched.
+    Word* next = &words_[count_];
+    for (const Item item : ready) next = make_room(gather(range_of(item), (item & kUnalignedItem) != 0, next));
+    count_ = static_cast<std::size_t>(next - words_.data());
     scanned_ += ready.size();
     claim_gathered();
     if (!attached_.empty()) flush();

@@ -1,8 +1,8 @@
 // The one marker: parallel, work-stealing and prefetching, for young, concurrent and whole-heap traces.
 //
-// It works in batches. It gathers the words of some objects that point into the heap, then claims their targets and
-// pushes those that need scanning, while the next batch of objects is being fetched. Neither step branches on what it
-// finds, so the cache misses of a batch overlap. Two workers may claim one object; it is then scanned twice.
+// It works in batches. It copies the words of some objects, filters them with vectors, looks up their targets, and
+// claims those that are unmarked, while the next batch of objects is being fetched. Only the last step branches on what
+// it finds, so the cache misses of a batch overlap. Two workers may claim one object; it is then scanned twice.
 //
 // Work is plain address ranges, and the heap is never unmapped, so work may go stale without harm.
 #pragma once
@@ -12,7 +12,9 @@
 
 #include "collectors/scan.hpp"
 #include "collectors/workers.hpp"
+#include "platform/machine.hpp"
 #include "platform/own_memory.hpp"
+#include "platform/word_filter.hpp"
 
 namespace gleaner::collectors {
 
@@ -37,7 +39,7 @@ class alignas(64) Tracer {
 
   void mark(Address target) {
     if (count_ >= kBatchWords) flush();
-    if (heap.contains(target)) candidates_[count_++] = target - heap.base;
+    if (heap.contains(target)) words_[count_++] = target.value();
   }
   /// Marks what the words of `range` point at.
   void scan(Range range, bool unaligned);
@@ -48,10 +50,15 @@ class alignas(64) Tracer {
   friend class Marker;
   /// An object to scan: its address, under its size and whether it is unaligned.
   using Item = Word;
-  static constexpr std::size_t kBatchObjects = 64, kBatchWords = 512, kLongestPiece = detail::largest_slot;
+  /// More objects than this overflow the queue of cache misses, and fewer do not pay for the loops.
+  static constexpr std::size_t kBatchObjects = 32, kNarrow = 4, kBatchWords = 512, kLongestPiece = detail::largest_slot;
 
-  void scan_piece(Range range, bool unaligned);
+  /// Claims what has been gathered up to `next`, if that is a batch, and gives the place for the next word.
+  Word* make_room(Word* next);
   void claim_gathered();
+  void claim_offsets(std::span<const Bytes> all);
+  [[gnu::target("avx2")]] void claim_offsets_avx2(std::span<const Bytes> all);
+  void follow_narrowly();
   void claim_unusual(Bytes offset, Shape shape);
   /// Scans until its stack is empty. False if the limit came first.
   bool follow(const Limit& limit);
@@ -59,13 +66,14 @@ class alignas(64) Tracer {
   bool steal_from(Tracer& victim);
 
   Marker& marker_;
+  bool has_avx2_ = platform::has_avx2();
   std::size_t count_ = 0;
   Life seen_ = 0;
   std::size_t scanned_ = 0;
   platform::OwnVector<Item> stack_;
   platform::OwnVector<Address> attached_;
-  /// Offsets into the heap. Every byte of a piece could start a pointer, and each gives two.
-  std::array<Bytes, kBatchWords + 2 * kLongestPiece + 64> candidates_;
+  /// Words to claim the targets of. Every byte of a piece could start a pointer, and each gives two.
+  std::array<Word, kBatchWords + 2 * kLongestPiece + 2 * platform::kFilterSlack> words_;
 
   /// What others may steal, under `loot_lock_`.
   alignas(64) platform::Lock loot_lock_;

@@ -33,7 +33,7 @@ Policy::Policy(const Goals& goals)
 }
 
 Bytes Policy::headroom() const {
-  const Bytes share = scaled(live_, goals_.leaks_only ? 0.5 : kHeadroomShare);
+  const Bytes share = scaled(lasting_, goals_.leaks_only ? 0.5 : kHeadroomShare);
   return std::max({share, floor_, root_bytes_ / 2}) * (goals_.leaks_only ? idle_factor_ : 1);
 }
 
@@ -45,9 +45,10 @@ Bytes Policy::survivor_space() const { return eden() / std::max(goals_.survivor_
 Bytes Policy::heap_goal() const {
   const Bytes room = generational_ ? std::max(headroom(), eden() + eden() / 2 + 2 * survivor_space()) : headroom();
   const Bytes kept = live_ + doomed_;
+  const Bytes wanted = std::max(lasting_ + doomed_ + room, kept + room / 2);
   // Near the limit, leave room for what fragmentation takes, but not so little that collections never end.
   const Bytes ceiling = std::max(goals_.max_heap - goals_.max_heap / 8, kept + std::max(kept / 16, kSmallestEden));
-  return std::min(std::max(kept + room, goals_.min_heap), ceiling);
+  return std::min(std::max(wanted, goals_.min_heap), ceiling);
 }
 
 Bytes Policy::cycle_start() const {
@@ -83,12 +84,13 @@ void Policy::resize_eden(const YoungSample& sample) {
       goals_.throughput ? std::max(live_, 256_MiB) : std::max(kLargestFloor, std::min(live_ / 4, 4 * kLargestFloor));
   // Pauses vary, so aim well under the goal.
   const Duration aim = goals_.max_pause / 2;
-  if (sample.pause > aim) {
+  const Duration pause = std::min(sample.pause, std::exchange(last_young_pause_, sample.pause));
+  if (pause > aim) {
     // Below some size, the roots take the time and a smaller eden only makes more pauses.
     const Bytes survived = std::accumulate(sample.by_age.begin(), sample.by_age.end(), Bytes{0});
     const bool eden_matters = 8 * survived > eden_ || sample.pages_protected * kPageBytes > eden_ / 8 || eden_ > 4_MiB;
     if (eden_matters)
-      eden_ = std::max(scaled(eden_, std::max(0.5, nanoseconds(aim) / nanoseconds(sample.pause))), kSmallestEden);
+      eden_ = std::max(scaled(eden_, std::max(0.5, nanoseconds(aim) / nanoseconds(pause))), kSmallestEden);
   } else if (sample.pause < aim * 2 / 3 && over_time_ratio(sample.pause, sample.running)) {
     eden_ = std::max(eden_, std::min(eden_ + eden_ / 2, largest));
   } else if (goals_.throughput && !over_time_ratio(4 * sample.pause, sample.running)) {
@@ -112,16 +114,14 @@ void Policy::choose_tenuring_age(const YoungSample& sample) {
 }
 
 void Policy::weigh_generations(const YoungSample& sample) {
-  constexpr double kDecay = 0.75;
-  constexpr unsigned kFewestSamples = 4, kSuccess = 64;
-  const double whole_ns_per_byte = marking_ns_per_byte_ / kHeadroomShare * (goals_.spare_processor ? 0.5 : 1);
-  young_cost_ =
-      kDecay * young_cost_ + nanoseconds(sample.pause) + kFaultNs * static_cast<double>(sample.pages_protected);
-  young_gain_ = kDecay * young_gain_ + (whole_ns_per_byte + kCacheGainNsPerByte) * static_cast<double>(sample.freed);
+  constexpr unsigned kMostLosses = 5, kSuccess = 64;
+  const double cost = nanoseconds(sample.pause) + kFaultNs * static_cast<double>(sample.pages_protected);
+  const double gain = (marking_ns_per_byte_ / kHeadroomShare + kCacheGainNsPerByte) * static_cast<double>(sample.freed);
   // With little survival and few writes, the cost is that of any pause, which a whole-heap collection pays as well.
   const bool cheap = 8 * sample.freed >= 7 * eden() && sample.pages_protected * kPageBytes < eden() / 8;
-  if (++young_samples_ >= kFewestSamples && young_cost_ > young_gain_ && !cheap) give_up_generations();
-  if (young_samples_ == kSuccess) next_wait_ = 1;
+  losses_ = cost <= gain || cheap ? 0 : losses_ + (cost > 4 * gain ? 2 : 1);
+  if (losses_ >= kMostLosses) give_up_generations();
+  if (++young_samples_ == kSuccess) next_wait_ = 1;
 }
 
 void Policy::after_young(const YoungSample& sample) {
@@ -142,8 +142,9 @@ void Policy::give_up_generations() {
 bool Policy::try_generations(bool needed) {
   if (!generational_ && !goals_.leaks_only && (needed || wait_ <= 1)) {
     generational_ = true;
-    young_cost_ = young_gain_ = 0;
-    young_samples_ = 0;
+    young_samples_ = losses_ = 0;
+    last_young_pause_ = {};
+    if (goals_.young_size == 0) eden_ = std::max(eden_, 4_MiB);
   }
   if (wait_ > 0) --wait_;
   return generational_;
@@ -160,6 +161,11 @@ void Policy::after_whole(const WholeSample& sample) {
   const double growth = static_cast<double>(sample.live + 1_MiB) / static_cast<double>(live_ + 1_MiB);
   runway_ = std::max(scaled(sample.growth, 1.25 * std::clamp(growth, 1.0, 2.0)), runway_ - runway_ / 4);
   if (sample.live >= 2_MiB) marking_ns_per_byte_ = nanoseconds(sample.marking) / static_cast<double>(sample.live);
+  lasting_ = sample.first_marked != 0 ? std::clamp(sample.first_marked, sample.live / 2, sample.live) : sample.live;
+  pauses_before_cycle_ = sample.outrun ? 32
+                         : predict_marking(sample.live) > 16 * goals_.max_pause
+                             ? 0
+                             : std::max(pauses_before_cycle_, 1U) - 1;
   live_ = sample.live;
   doomed_ = sample.doomed;
   root_bytes_ = sample.root_bytes;

@@ -21,8 +21,6 @@ struct Goals {
   unsigned start_occupancy = 0;
   /// Spend memory to meet `time_ratio`.
   bool throughput = false;
-  /// Whole-heap marking runs on a processor that the program leaves idle.
-  bool spare_processor = false;
   /// Only malloc blocks, which the program mostly frees itself.
   bool leaks_only = false;
 };
@@ -47,6 +45,10 @@ struct WholeSample {
   Duration running;
   /// By how much the heap grew while a concurrent cycle ran.
   Bytes growth;
+  /// What a cycle had marked before precleaning. The rest of `live` is mostly objects that were new, and soon die.
+  Bytes first_marked;
+  /// Writes were so scattered that the remark was about as long as a full collection.
+  bool outrun;
 };
 
 class Policy {
@@ -63,6 +65,7 @@ class Policy {
 
   [[nodiscard]] const Goals& goals() const { return goals_; }
   [[nodiscard]] bool generational() const { return generational_; }
+  [[nodiscard]] bool avoids_cycles() const { return pauses_before_cycle_ != 0; }
   [[nodiscard]] Bytes eden() const;
   [[nodiscard]] Bytes survivor_space() const;
   [[nodiscard]] unsigned tenuring_age() const { return tenuring_age_; }
@@ -91,6 +94,9 @@ class Policy {
   /// The least headroom, which grows while pauses take too much of the time.
   Bytes floor_ = 4_MiB;
   Bytes runway_ = 0;
+  /// The live bytes, less what a cycle kept only for being new.
+  Bytes lasting_ = 0;
+  unsigned pauses_before_cycle_ = 0;
   /// Doubles with each collection that finds little.
   unsigned idle_factor_ = 1;
   /// Until it is measured: 8 ns for an object of 32 bytes.
@@ -100,9 +106,10 @@ class Policy {
   Bytes eden_ = 4_MiB;
   unsigned tenuring_age_ = 15;
   Bytes last_first_age_ = 0;
-  /// Decaying sums, in nanoseconds, of what young collections cost and of what they spared whole-heap ones.
-  double young_cost_ = 0, young_gain_ = 0;
-  unsigned young_samples_ = 0;
+  /// A busy machine stretches single pauses, so only two long ones in a row count.
+  Duration last_young_pause_{};
+  /// Since generations were last tried: young collections, and the latest in a row that cost more than they saved.
+  unsigned young_samples_ = 0, losses_ = 0;
   /// Whole-heap collections before generations are tried again, and what that will be after the next failure.
   unsigned wait_ = 0, next_wait_ = 1;
 };

@@ -58,8 +58,8 @@ bool young_is_possible() { return policy.generational() && cycle::allows_young()
 
 /// Short pauses are cheaper than a cycle. A program that only leaks is spared the tracking until they get long.
 bool prefers_cycle() {
-  const Duration bearable = policy.goals().leaks_only ? 8 * options.max_pause : options.max_pause / 5;
-  return plan().is_concurrent() && !hazards.guarded_heap && !whole_heap.must_unmark &&
+  const Duration bearable = policy.goals().leaks_only ? 8 * runtime::pause_goal() : runtime::pause_goal() / 5;
+  return plan().is_concurrent() && !hazards.guarded_heap && !whole_heap.must_unmark && !policy.avoids_cycles() &&
          (policy.predict_marking(ledger.used()) > bearable || options.start_occupancy != 0 ||
           (plan().evacuates_regions && may_move()));
 }
@@ -185,12 +185,12 @@ void configure() {
                      .young_size = options.young_size,
                      .survivor_ratio = options.survivor_ratio,
                      .max_tenuring = options.max_tenuring,
-                     .max_pause = options.max_pause,
+                     .max_pause = runtime::pause_goal(),
                      .time_ratio = options.time_ratio,
                      .adaptive = options.adaptive,
                      .start_occupancy = options.start_occupancy,
                      .throughput = plan().sizes_for_throughput,
-                     .spare_processor = plan().is_concurrent() && pause_workers() > 1,
+
                      .leaks_only = leaks_only});
     configured = true;
     whole_heap.last_end = last_collection = platform::now();
@@ -280,7 +280,7 @@ bool work(const Limit& limit) {
 Duration delay(Bytes bytes) {
   // These reads race with the lock's holder. A torn policy gives one wrong delay, which is still bounded.
   const Duration paced = policy.delay(ledger.used(), bytes);
-  return outrun ? std::max<Duration>(paced, options.max_pause / 16) : paced;
+  return outrun ? std::max<Duration>(paced, runtime::pause_goal() / 16) : paced;
 }
 
 }  // namespace gleaner::collectors::schedule

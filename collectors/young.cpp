@@ -142,7 +142,7 @@ bool collect_young(Policy& policy, const char* cause, Instant last_collection) {
   Duration evacuating{};
   if (may_move()) {
     if (mixed) {
-      regions::take(options.max_pause * 2 / 3 - young_pause.predict(1), set);
+      regions::take(runtime::pause_goal() * 2 / 3 - young_pause.predict(1), set);
     } else {
       cards::list(Reader::young, dirty);
     }

@@ -3,6 +3,7 @@
 
 #include <emmintrin.h>
 
+#include <algorithm>
 #include <bit>
 #include <cstdint>
 #include <cstring>
@@ -23,6 +24,18 @@ inline ByteVector each(std::uint8_t value) { return ByteVector{} + static_cast<s
 /// One bit per lane of a comparison.
 inline unsigned lanes(ByteVector matches) {
   return static_cast<unsigned>(_mm_movemask_epi8(std::bit_cast<__m128i>(matches)));
+}
+
+/// Writes exactly `count` bytes, which is at least one and mostly small.
+inline void fill_bytes(std::uint8_t* to, std::uint8_t value, std::size_t count) {
+  if (count < 4) {
+    to[0] = to[count / 2] = to[count - 1] = value;
+  } else if (count <= kVectorBytes) {
+    for (const std::size_t at : {0, 4, 8, 12}) std::memset(to + std::min(at, count - 4), value, 4);
+  } else {
+    for (std::size_t at = 0; at < count; at += kVectorBytes)
+      store_bytes(to + std::min(at, count - kVectorBytes), each(value));
+  }
 }
 
 /// Counts the true lanes of up to 255 comparisons.
@@ -54,16 +67,6 @@ struct BytePattern {
     return count >= 64 ? found : found & ((std::uint64_t{1} << count) - 1);
   }
 };
-
-/// `condition ? a : b`, for a condition that no branch predictor could guess.
-template <class T>
-inline T* select(bool condition, T* a, T* b) {
-  asm("test %[condition], %[condition]; cmovne %[a], %[b]"
-      : [b] "+r"(b)
-      : [a] "r"(a), [condition] "q"(condition)
-      : "cc");
-  return b;
-}
 
 /// Calls `visit(index)` for each match from `first` up to `end`.
 template <class Visit>

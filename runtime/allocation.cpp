@@ -12,7 +12,9 @@ namespace {
 using platform::Locked;
 
 /// A run is zeroed when it is taken, and should still be in the first-level cache when it is used.
-constexpr Bytes kLongestRun = 4_KiB;
+constexpr Bytes kLongestRun = 2_KiB;
+/// No more lines than the processor can wait for at once.
+constexpr Bytes kMostPrefetched = 1_KiB;
 constexpr Bytes kFirstAppetite = 512;
 
 /// Claims more slots of the class's current block.
@@ -34,12 +36,15 @@ constexpr Bytes kFirstAppetite = 512;
   const Slots slots = heap.slots_of(slot_class.current);
   const unsigned first = slot_class.next_slot;
   slot_class.next_slot = std::min(slots.count, first + static_cast<unsigned>(appetite / slots.size) + 1);
-  claim = {slots.life + first,
-           slots.life + slot_class.next_slot,
-           slots[first].address,
-           static_cast<std::uint32_t>(appetite),
-           heap.blocks[slots.block].pristine,
-           true};
+  const Bytes longest = options.collect_every != 0 ? std::min(kLongestRun, options.collect_every / 4) : kLongestRun;
+  claim = {.next = slots.life + first,
+           .end = slots.life + slot_class.next_slot,
+           .address = slots[first].address,
+           .slot_size = static_cast<std::uint16_t>(slots.size),
+           .longest_run = static_cast<std::uint16_t>(std::max<Bytes>(longest * slots.count / kBlockBytes, 1)),
+           .appetite = static_cast<std::uint16_t>(appetite),
+           .pristine = heap.blocks[slots.block].pristine,
+           .active = true};
   if (slot_class.next_slot == slots.count) slot_class.current = kNoBlock;
   return true;
 }
@@ -53,36 +58,45 @@ Life* skip_until(Life* from, Life* end, bool free) {
   return end;
 }
 
-/// Takes the next run of free slots, hands out its first, and leaves the rest to the inline path.
-Address take_run(SlotClass& slot_class) {
-  ThreadHeap& thread = own_heap_with_cursors();
-  const Bytes size = slot_class.slot_size;
-  if (void* slot = nullptr; static_cast<std::int64_t>(thread.cursors[slot_class.id]) < 0) {
-    detail::take_slot(slot_class.id, size, slot);
-    return Address::of(slot);
-  }
-  if (slot_class.id >= thread.claims.size()) thread.claims.resize(slot_class.id + 1);
-  Claim& claim = thread.claims[slot_class.id];
+/// Takes the claim's next run of free slots, hands out its first, and leaves the rest to the inline path.
+[[gnu::always_inline]] inline Address take_run(ThreadHeap& thread, std::size_t id) {
+  Claim& claim = thread.claims[id];
   Life* first = skip_until(claim.next, claim.end, true);
-  while (first == claim.end) {
-    if (!renew_claim(thread, slot_class)) return {};
-    first = skip_until(claim.next, claim.end, true);
-  }
-  const Bytes longest = options.collect_every != 0 ? std::min(kLongestRun, options.collect_every / 4) : kLongestRun;
-  Life* end =
-      skip_until(first, std::min(claim.end, first + longest * slot_class.slots_per_block / kBlockBytes + 1), false);
+  if (first == claim.end) return {};
+  Life* end = skip_until(first, std::min(claim.end, first + claim.longest_run), false);
 
+  const Bytes size = claim.slot_size;
   const auto count = static_cast<Bytes>(end - first);
   const Address start = claim.address + static_cast<Bytes>(first - claim.next) * size;
   claim.next = end;
   claim.address = start + count * size;
   if (!claim.pristine) zero_slot(start, count * size);
-  if (options.verify) record_births(heap.block_at(start), heap.find(start).index, static_cast<unsigned>(count));
+  // What comes next arrives while the program fills this run.
+  for (Bytes ahead = 0; ahead < std::min<Bytes>(count * size + 128, kMostPrefetched); ahead += 64)
+    __builtin_prefetch((claim.address + ahead).as(), 1);
   std::atomic_signal_fence(std::memory_order_release);  // With x86's order of stores: markers see no stale trailer.
-  std::memset(first, heap.new_life, count);
-  thread.cursors[slot_class.id] = (start + size).value() - (count - 1) * detail::cursor_count_unit;
+  platform::fill_bytes(first, heap.new_life, count);
+  thread.cursors[id] = (start + size).value() - (count - 1) * detail::cursor_count_unit;
   thread.unsettled += count * size;
   thread.credit -= static_cast<std::int64_t>(count * size);
+  return start;
+}
+
+Address take_slot(SlotClass& slot_class) {
+  ThreadHeap& thread = own_heap_with_cursors();
+  if (void* slot = nullptr; static_cast<std::int64_t>(thread.cursors[slot_class.id]) < 0) {
+    detail::take_slot(slot_class.id, slot_class.slot_size, slot);
+    return Address::of(slot);
+  }
+  if (slot_class.id >= thread.claims.size()) thread.claims.resize(slot_class.id + 1);
+  Address start;
+  while (!(start = take_run(thread, slot_class.id))) {
+    if (!renew_claim(thread, slot_class)) return {};
+  }
+  if (options.verify) {
+    const Slot slot = heap.find(start);
+    record_births(slot.block, slot.index, static_cast<unsigned>(thread.claims[slot_class.id].next - slot.life));
+  }
   return start;
 }
 
@@ -155,6 +169,14 @@ Address allocate_large(SlotClass& slot_class, Bytes size, Bytes alignment, bool 
   return start;
 }
 
+Address allocate_from_claim(std::size_t cursor) {
+  const NoStop no_stop;
+  ThreadHeap& thread = *allocating_heap;
+  const bool ready =
+      cursor < thread.claims.size() && thread.credit > 0 && static_cast<std::int64_t>(thread.cursors[cursor]) >= 0;
+  return ready ? take_run(thread, cursor) : Address();
+}
+
 Address allocate_collected(const Type& type, Bytes bytes, Bytes alignment) {
   if (bytes > kLargestRequest) return {};
   SlotClass& slot_class = class_for(type, bytes, alignment);
@@ -162,7 +184,7 @@ Address allocate_collected(const Type& type, Bytes bytes, Bytes alignment) {
     return allocate_large(slot_class, round_up(bytes + (type.has(detail::array) ? 1 : 0), detail::smallest_slot),
                           alignment, true);
   }
-  return allocate_with_retry(slot_class.slot_size, [&] { return take_run(slot_class); });
+  return allocate_with_retry(slot_class.slot_size, [&] { return take_slot(slot_class); });
 }
 
 }  // namespace gleaner::runtime

@@ -47,6 +47,8 @@ BlockIndex block_with_room(SlotClass& slot_class, unsigned fill_limit);
 /// An object of its own blocks, of exactly `size` bytes.
 Address allocate_large(SlotClass& slot_class, Bytes size, Bytes alignment, bool zeroed);
 
+/// The next slot of the class with this cursor if the thread has one in reach, or null.
+Address allocate_from_claim(std::size_t cursor);
 /// A zeroed slot of more than `bytes` for an array type, or of `bytes` for another.
 Address allocate_collected(const Type& type, Bytes bytes, Bytes alignment);
 

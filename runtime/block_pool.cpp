@@ -64,23 +64,17 @@ Chunk* chunk_at(Address address) {
   return after != chunks.begin() && after[-1]->range.contains(address) ? after[-1] : nullptr;
 }
 
-/// The whole pages of a per-slot table that describe only `range`.
-Range table_pages(const std::uint8_t* table, Range range) {
-  const auto entry = [&](Address address) { return Address::of(table + Bytes{heap.block_at(address)} * kMostSlots); };
-  return {entry(range.begin).up(kPageBytes), entry(range.end).down(kPageBytes)};
-}
-
 void release_with_tables(Range range) {
   platform::release(range);
-  platform::release(table_pages(heap.lives, range));
-  platform::release(table_pages(heap.notes, range));
+  heap.for_each_slot_table({heap.block_at(range.begin), heap.block_at(range.end)}, [](Range entries) {
+    platform::release({entries.begin.up(kPageBytes), entries.end.down(kPageBytes)});
+  });
 }
 
 /// Off after a release, or the kernel would fill the holes again to make huge pages of them.
 void set_huge_pages(Chunk& chunk, bool wanted) {
   if (std::exchange(chunk.huge_pages, wanted) == wanted) return;
   platform::prefer_huge_pages(chunk.range, wanted);
-  if (!wanted || in_use >= kLargestChunk / 2) platform::prefer_huge_pages(table_pages(heap.lives, chunk.range), wanted);
 }
 
 Chunk* add_chunk(Use use) {

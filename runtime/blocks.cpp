@@ -34,7 +34,7 @@ void publish(BlockIndex index, SlotClass& slot_class) {
 
 void shape_large(BlockIndex first, BlockSpan span, std::uint8_t flags) {
   for (BlockIndex block = span.begin; block < span.end; ++block) {
-    heap.shapes[block].store({block - first, 0, 0, flags}, std::memory_order_release);
+    heap.shapes[block].store({block - first, 0, kLowestTier, flags}, std::memory_order_release);
   }
 }
 
@@ -73,12 +73,12 @@ BlockIndex add_block(SlotClass& slot_class) {
   heap.blocks[index].free_slots = static_cast<std::uint16_t>(slot_class.slots_per_block);
   heap.blocks[index].pristine = run.dirty.empty();
   // The byte after the last slot's stays zero: a pointer into the block's unused tail leads to it.
-  const unsigned colours = (kMostSlots - std::min(slot_class.slots_per_block + 1, kMostSlots)) / Shape::kColourUnit + 1;
+  const auto tier = std::max<unsigned>(std::bit_width((kBlockBytes - 1) / slot_class.slot_size), kLowestTier);
   const auto reciprocal =
       static_cast<std::uint32_t>(((Word{1} << 32) + slot_class.slot_size - 1) / slot_class.slot_size);
   publish(index, slot_class);
   heap.shapes[index].store(
-      {reciprocal, static_cast<std::uint16_t>(slot_class.slot_size), static_cast<std::uint8_t>(index / 2 * 7 % colours),
+      {reciprocal, static_cast<std::uint16_t>(slot_class.slot_size), static_cast<std::uint8_t>(tier),
        static_cast<std::uint8_t>(shape_flags(*slot_class.type) | Shape::kSmall)},
       std::memory_order_release);
   return index;

@@ -14,10 +14,13 @@ constexpr Address kPreferredArea{Word{0x1d} << 40};
 /// Searches of the state tables read a little past the last block.
 constexpr Bytes kOverread = 64;
 
+bool commit_table(Range entries) {
+  return platform::commit({entries.begin.down(kPageBytes), (entries.end + kOverread).up(kPageBytes)});
+}
+
 template <class Entry>
-bool commit_entries(Entry* table, BlockSpan span, Bytes per_block = 1) {
-  return platform::commit({Address::of(table + span.begin * per_block).down(kPageBytes),
-                           (Address::of(table + span.end * per_block) + kOverread).up(kPageBytes)});
+bool commit_entries(Entry* table, BlockSpan span) {
+  return commit_table({Address::of(table + span.begin), Address::of(table + span.end)});
 }
 
 }  // namespace
@@ -31,8 +34,8 @@ bool HeapMap::reserve() {
        wanted /= 2) {
     const Bytes heap_size = round_down(wanted, 2 * kHugePageBytes);
     const Bytes count = heap_size / kBlockBytes;
-    const std::array table_sizes{count * kMostSlots, count * kMostSlots, count * sizeof(Block), count * sizeof(Shape),
-                                 count};
+    const std::array table_sizes{2 * count * kMostSlots, 2 * count * kMostSlots, count * sizeof(Block),
+                                 count * sizeof(Shape), count};
     const auto padded = [](Bytes table) { return round_up(table + kOverread, kHugePageBytes); };
     Bytes total = heap_size;
     for (const Bytes table : table_sizes) total += padded(table);
@@ -59,9 +62,10 @@ bool HeapMap::reserve() {
 
 bool HeapMap::commit(Range range) const {
   const BlockSpan span{block_at(range.begin), block_at(range.end.up(kBlockBytes))};
-  return commit_entries(lives, span, kMostSlots) && commit_entries(notes, span, kMostSlots) &&
-         commit_entries(blocks, span) && commit_entries(shapes, span) && commit_entries(activities, span) &&
-         platform::commit(range);
+  bool committed = true;
+  for_each_slot_table(span, [&](Range entries) { committed = committed && commit_table(entries); });
+  return committed && commit_entries(blocks, span) && commit_entries(shapes, span) &&
+         commit_entries(activities, span) && platform::commit(range);
 }
 
 }  // namespace gleaner::runtime

@@ -17,6 +17,8 @@ namespace gleaner::runtime {
 inline constexpr Bytes kBlockBytes = detail::block_bytes;
 inline constexpr unsigned kPagesPerBlock = kBlockBytes / kPageBytes;
 inline constexpr unsigned kMostSlots = kBlockBytes / detail::smallest_slot;
+inline constexpr std::uint8_t kLowestTier = 6, kHighestTier = 11;
+static_assert(1U << kHighestTier == kMostSlots);
 /// Programs keep tags above this, and so does a thread's cursor.
 inline constexpr Word kAddressMask = (Word{1} << 48) - 1;
 
@@ -33,13 +35,12 @@ struct alignas(8) Shape {
   static constexpr std::uint8_t kSmall = 32;     // Neither large nor unused.
   static constexpr std::uint8_t kDestructible = 64;
   static constexpr std::uint8_t kMovable = 128;
-  static constexpr unsigned kColourUnit = 64;
 
   /// 2^32 / slot_size, rounded up. In a large object: how many blocks back its first one is.
   std::uint32_t reciprocal;
   std::uint16_t slot_size;
-  /// Where the block's states start within their 2 KiB, so that blocks with few slots do not share cache sets.
-  std::uint8_t colour;
+  /// The block's states take 2^tier bytes. Each tier has a table, so that the states of few slots lie close together.
+  std::uint8_t tier;
   std::uint8_t flags;
 
   [[nodiscard]] bool has(std::uint8_t flag) const { return (flags & flag) != 0; }
@@ -148,6 +149,16 @@ struct HeapMap {
   /// Makes the pages of `range`, and their table entries, accessible.
   [[nodiscard]] bool commit(Range range) const;
 
+  [[nodiscard]] Bytes block_count() const { return size / kBlockBytes; }
+  /// Calls `visit` with each stretch of states and notes that the blocks may use.
+  template <class Visit>
+  void for_each_slot_table(BlockSpan span, Visit visit) const {
+    for (const Address table : {Address::of(lives), Address::of(notes)}) {
+      for (unsigned tier = kLowestTier; tier <= kHighestTier; ++tier) {
+        visit(Range{table + ((span.begin + block_count()) << tier), table + ((span.end + block_count()) << tier)});
+      }
+    }
+  }
   [[nodiscard]] bool contains(Address address) const { return address - base < size; }
   [[nodiscard]] Range range() const { return Range::sized(base, size); }
   [[nodiscard]] Range range(Half half) const {
@@ -163,7 +174,7 @@ struct HeapMap {
   }
   [[nodiscard]] Shape shape(BlockIndex block) const { return shapes[block].load(std::memory_order_acquire); }
   [[nodiscard]] Life* lives_of(BlockIndex block, Shape shape) const {
-    return lives + Bytes{block} * kMostSlots + Bytes{shape.colour} * Shape::kColourUnit;
+    return lives + ((block + block_count()) << shape.tier);
   }
   [[nodiscard]] Notes& notes_of(const Slot& slot) const { return notes[slot.life - lives]; }
   /// Reads without touching the table's page unless it is in use.
@@ -176,7 +187,8 @@ struct HeapMap {
     const Shape found = shape(block);
     if (found.has(Shape::kLarge)) {
       block -= found.reciprocal;
-      return {start_of(block), blocks[block].large_size.load(std::memory_order_relaxed), lives_of(block, {}), block, 1};
+      return {start_of(block), blocks[block].large_size.load(std::memory_order_relaxed), lives_of(block, found), block,
+              1};
     }
     const auto count = static_cast<unsigned>(kBlockBytes * found.reciprocal >> 32);
     return {start_of(block), found.slot_size, lives_of(block, found), block, count};

@@ -18,7 +18,7 @@ enum class Fault : std::uint8_t { none, missed_root, missed_sweep, evacuation };
 /// As typed, with `%p` not yet replaced. Empty when unset.
 using PathOption = std::array<char, 1024>;
 
-/// Zero means "the runtime chooses" for sizes, worker counts and `start_occupancy`.
+/// Zero means "the runtime chooses" for sizes, worker counts, `max_pause` and `start_occupancy`.
 struct Options {
   CollectorKind collector = CollectorKind::cms;
   Bytes min_heap = 0;
@@ -29,7 +29,7 @@ struct Options {
   Bytes pretenure_size = 1_MiB;
   unsigned workers = 0;
   unsigned concurrent_workers = 0;
-  Duration max_pause = std::chrono::milliseconds(5);
+  Duration max_pause{};
   unsigned time_ratio = 19;
   bool adaptive = true;
   unsigned start_occupancy = 0;  // Per cent.
@@ -55,6 +55,10 @@ extern constinit Options options;
 
 /// The process's exit status when its options are wrong.
 inline constexpr int kBadOptionsStatus = 2;
+
+inline Duration pause_goal() {
+  return options.max_pause != Duration::zero() ? options.max_pause : std::chrono::milliseconds(5);
+}
 
 /// Reads GLEANER_OPTIONS into `options`. Runs once, perhaps inside the first malloc, before any constructor.
 void load_options();

@@ -38,7 +38,7 @@ void drop_runs(ThreadHeap& thread) {
   for (const std::uint32_t id : thread.active_classes) {
     const auto cursor = static_cast<std::int64_t>(std::exchange(thread.cursors[id], 0));
     if (cursor < 0) unused += static_cast<Bytes>(-(cursor >> 48)) * class_with_id(id).slot_size;
-    thread.claims[id] = {nullptr, nullptr, {}, thread.claims[id].appetite / 2, false, false};
+    thread.claims[id] = {.appetite = static_cast<std::uint16_t>(thread.claims[id].appetite / 2)};
   }
   thread.active_classes.clear();
   settle(thread);

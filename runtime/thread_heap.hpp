@@ -22,13 +22,15 @@ struct CachedSlot {
 
 /// Slots of one block whose free ones only this thread may take.
 struct Claim {
-  Life* next;
-  Life* end;
-  Address address;  // Of `next`.
+  Life* next = nullptr;
+  Life* end = nullptr;
+  Address address{};  // Of `next`.
+  std::uint16_t slot_size = 0;
+  std::uint16_t longest_run = 0;
   /// How much to claim next time. It starts small, so that threads share the block of a seldom-used type.
-  std::uint32_t appetite;
-  bool pristine;
-  bool active;  // Listed in `active_classes`.
+  std::uint16_t appetite = 0;
+  bool pristine = false;
+  bool active = false;  // Listed in `active_classes`.
 };
 
 struct ThreadHeap {

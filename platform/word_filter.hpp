@@ -1,0 +1,15 @@
+// Picks out the words that point into a range.
+#pragma once
+
+#include "platform/units.hpp"
+
+namespace gleaner::platform {
+
+/// The filter may read and write this many words past the last.
+inline constexpr std::size_t kFilterSlack = 8;
+
+/// Replaces `words` by the offsets into `range` of those that point into it once `mask` is applied. Gives their number.
+std::size_t filter_words(Word* words, std::size_t count, Word mask, Range range);
+std::size_t filter_words_avx2(Word* words, std::size_t count, Word mask, Range range);
+
+}  // namespace gleaner::platform
