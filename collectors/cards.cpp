@@ -40,7 +40,8 @@ void set_cards(Range written) {
 }
 
 bool read_tracker(BlockSpan span, bool protect) {
-  if (span.begin == span.end) return tracking;
+  span.end = std::min(span.end, covered().end);
+  if (span.begin >= span.end) return tracking;
   const std::uint32_t stamp = protect ? ++heap.protections : 0;
   tracking = tracking && tracker::written(heap.range(span), protect, [&](Range written) {
                set_cards(written);
@@ -72,7 +73,7 @@ void stop_tracking(const char* reason) {
 
 bool harvest() { return read_tracker(covered(), false); }
 
-bool protect(BlockSpan span) { return read_tracker({span.begin, std::min(span.end, covered().end)}, true); }
+bool protect(BlockSpan span) { return read_tracker(span, true); }
 
 bool protect(std::span<const Pages> dirty, FunctionRef<bool(BlockIndex)> wanted) {
   // A call costs as much as passing over this many clean blocks. Unused blocks are about to be written, so none is
