@@ -129,11 +129,12 @@ TEST_P(Moving, InteriorPointer) {
 }
 
 TEST_P(Moving, SecondBaseAndDestructor) {
+  std::atomic<int>& deleted = new_counter();
   std::atomic<int>& destroyed = new_counter();
   expect_moves(
       true,
       [&](Holder& h, long i) {
-        for (int dead = 0; dead < 3; ++dead) gc_delete(h.base = gc_new<Both>(new_counter()));
+        for (int dead = 0; dead < 3; ++dead) gc_delete(h.base = gc_new<Both>(deleted));
         h.base = gc_new<Both>(destroyed);
         h.base->cell = new_cell(i);
       },

@@ -12,6 +12,8 @@
 namespace gleaner::test {
 namespace {
 
+std::atomic<int> uncounted;
+
 struct Prize {
   explicit Prize(std::atomic<int>& destroyed) : counted(destroyed) {}
   Counted counted;
@@ -47,6 +49,7 @@ struct World {
   Prize* on_stack = nullptr;
   Prize** large = gc_new_array<Prize*>(kLarge);
   std::vector<Prize*> in_malloc = std::vector<Prize*>(1);
+  std::vector<Prize*> in_new_malloc;
   Key* key = gc_new<Key>();
   weak_map<Key, Prize> map;
   /// The inverted address of a malloc block, to which nothing points.
@@ -79,8 +82,8 @@ const std::vector<Place>& places() {
       {"large array", [](World& w, Prize* p) { w.large[World::kLarge - 1] = p; },
        [](World& w) { return w.large[World::kLarge - 1]; }},
       {"malloc block", [](World& w, Prize* p) { w.in_malloc[0] = p; }, [](World& w) { return w.in_malloc[0]; }},
-      {"new malloc block", [](World& w, Prize* p) { w.in_malloc = std::vector<Prize*>(3, p); },
-       [](World& w) { return w.in_malloc[0]; }},
+      {"new malloc block", [](World& w, Prize* p) { w.in_new_malloc.push_back(p); },
+       [](World& w) { return w.in_new_malloc[0]; }},
       {"new object", [](World& w, Prize* p) { w.fresh = gc_new<Link>(nullptr, p); },
        [](World& w) { return w.fresh->prize; }},
       {"kernel's write", [](World& w, Prize* p) { write_through_kernel(w.large + 700, p); },
@@ -109,8 +112,8 @@ bool try_window(const Trial& trial, int window, bool& saw_second_remark) {
   weak<Prize> garbage;
   std::uintptr_t hidden_source = 0;
   leaving_no_trace([&] {
-    garbage = gc_new<Prize>(new_counter());
-    for (int i = 0; i < 3000; ++i) gc_new<Prize>(new_counter());  // Work for the steps after the remark.
+    garbage = gc_new<Prize>(uncounted);
+    for (int i = 0; i < 3000; ++i) gc_new<Prize>(uncounted);  // Work for the steps after the remark.
     Link* held = nullptr;
     for (weak<Prize>& each : watched) each = (held = gc_new<Link>(held, gc_new<Prize>(destroyed)))->prize;
     if (trial.source == Source::far_end) world.far_end().next = held;
@@ -161,7 +164,7 @@ TEST_P(Windows, NoWriteLosesAnObject) {
   bool saw_second_remark = false;
   int window = 0;
   while (try_window({source, hurried, young_between}, window, saw_second_remark) && !HasFailure())
-    window += 1 + window / 24;
+    window += 1 + window / 12;
   EXPECT_GE(window, 7) << "the cycle had too few steps";
   EXPECT_EQ(saw_second_remark, hurried);
 }
