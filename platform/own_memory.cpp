@@ -12,6 +12,8 @@ namespace {
 constexpr Bytes kSmallest = 16;
 constexpr Bytes kReleasedFrom = 64_KiB;
 constexpr Bytes kCommitStep = 4_MiB;
+/// jemalloc takes half of this before the first block is handed out.
+constexpr Bytes kSmallestRange = 16_MiB;
 
 struct FreePiece {
   FreePiece* next;
@@ -27,7 +29,8 @@ Bytes piece_size(Bytes size) { return std::bit_ceil(std::max(size, kSmallest)); 
 FreePiece*& free_list(Bytes piece) { return free_pieces[static_cast<unsigned>(std::countr_zero(piece))]; }
 
 void reserve_range() {
-  for (Bytes size = std::bit_floor(std::min(32_GiB, address_space_limit() / 8)); size >= kCommitStep; size /= 2) {
+  for (Bytes size = std::bit_floor(std::clamp(address_space_limit() / 8, kSmallestRange, 32_GiB));
+       size >= kSmallestRange; size /= 2) {
     reserved = reserve(size, kPageBytes);
     if (!reserved.empty()) break;
   }
