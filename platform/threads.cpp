@@ -9,6 +9,7 @@
 #include <ctime>
 
 #include "platform/descriptor.hpp"
+#include "platform/message.hpp"
 #include "platform/syscall.hpp"
 #include "platform/text.hpp"
 
@@ -27,7 +28,11 @@ NumberedPath task_path(pid_t thread, std::string_view file) { return {kTasks, th
 }  // namespace
 
 pid_t process_id() { return static_cast<pid_t>(raw_syscall(SYS_getpid)); }
-pid_t current_thread_id() { return static_cast<pid_t>(raw_syscall(SYS_gettid)); }
+pid_t current_thread_id() {
+  const long id = raw_syscall(SYS_gettid);
+  if (id < 0) fatal("gettid is refused, probably by a seccomp filter, and threads cannot be told apart without it");
+  return static_cast<pid_t>(id);
+}
 
 pid_t thread_id_of(pthread_t thread) {
   clockid_t clock = 0;
