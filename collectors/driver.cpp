@@ -110,12 +110,12 @@ class IdleWatch {
 };
 
 void serve(ServiceThread& self) {
-  runtime::allow_protected_reads();
   IdleWatch watch;
   Duration sleep{};
   do {
     for (unsigned spins = 0; waiters != 0; ++spins) spins < 1000 ? platform::spin_pause() : void(self.wait(200us));
     const platform::Locked guard(lock);
+    const runtime::ProtectedReads reads;
     const bool more = schedule::has_work() && schedule::work({platform::now() + kSlice, &waiters});
     sleep = more ? Duration::zero() : watch.look();
   } while (self.wait(sleep));

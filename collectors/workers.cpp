@@ -34,13 +34,15 @@ constinit runtime::Relaxed<unsigned> processors;
 
 void serve(ServiceThread& self) {
   const auto number = static_cast<unsigned>(&self - helpers.data()) + 1;
-  runtime::allow_protected_reads();
   while (self.wait()) {
     std::uint32_t seen = door.load(std::memory_order_relaxed);
     while ((seen & kOpen) != 0 && !door.compare_exchange_weak(seen, seen + 1, std::memory_order_acquire)) {
     }
     if ((seen & kOpen) == 0) continue;
-    if (number < wanted) (*current_job)(number);
+    if (number < wanted) {
+      const runtime::ProtectedReads reads;
+      (*current_job)(number);
+    }
     door.fetch_sub(1, std::memory_order_release);
   }
 }

@@ -10,6 +10,7 @@
 #include <csignal>
 #include <span>
 
+#include "platform/pagemap.hpp"
 #include "platform/sync.hpp"
 #include "platform/syscall.hpp"
 
@@ -175,11 +176,7 @@ bool was_cut_short(long number, const CallArguments& arguments, Bytes done) {
          raw_syscall(SYS_fstat, descriptor, &file) == 0 && !S_ISREG(file.st_mode) && !S_ISBLK(file.st_mode);
 }
 
-bool is_readable(Address address) {
-  // The kernel compares the word, and then has no waiter to wake or move.
-  const Word word = address.down(sizeof(Word)).value();
-  return raw_syscall(SYS_futex, word, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0, word, 0) != -EFAULT;
-}
+bool is_readable(Address address) { return pagemap::can_read(address.down(sizeof(Word))); }
 
 using Code = std::span<const std::uint8_t>;
 

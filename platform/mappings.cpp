@@ -4,6 +4,7 @@
 
 #include "platform/syscall.hpp"
 #include "platform/text.hpp"
+#include "platform/valgrind.hpp"
 
 namespace gleaner::platform {
 namespace {
@@ -42,7 +43,8 @@ void parse_detail(std::string_view line, Mapping& mapping) {
 }  // namespace
 
 bool Mapping::is_device() const {
-  if (name.empty()) return false;
+  if (name.empty())
+    return (protection & PROT_EXEC) != 0 && valgrind::kOwnArea.contains(range.begin) && valgrind::is_running();
   if (has_prefix(name, "/dev/")) return !has_any_prefix(name, {"/dev/zero", "/dev/shm/", "/dev/hugepages"});
   return has_any_prefix(name, {"[v", "[uprobes", "anon_inode:", "socket:", "/sys/", "/proc/", "/dmabuf", "/[aio]"});
 }

@@ -25,7 +25,7 @@ struct Mapping {
 
   /// The processor cannot make a writable page unreadable.
   [[nodiscard]] bool readable() const { return (protection & (PROT_READ | PROT_WRITE)) != 0; }
-  /// Memory of a driver or of the kernel, where a read may have effects.
+  /// Memory of a driver, the kernel or Valgrind, where a read may have effects or fault.
   [[nodiscard]] bool is_device() const;
   [[nodiscard]] bool is_shared_anonymous() const;
   [[nodiscard]] bool is_io_uring() const;

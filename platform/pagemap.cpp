@@ -11,6 +11,7 @@
 
 #include "platform/descriptor.hpp"
 #include "platform/syscall.hpp"
+#include "platform/valgrind.hpp"
 
 namespace gleaner::platform::pagemap {
 namespace {
@@ -36,6 +37,7 @@ constinit KeptDescriptor file;
 constinit int opened = -1;
 
 bool scan(Range range, ScanRequest request, FunctionRef<void(const ScanRun&)> report) {
+  if (valgrind::is_running()) return false;
   // With more room than the kernel's own buffer of 512, some versions leave `walk_end` behind the reported runs.
   std::array<ScanRun, 256> runs;
   request.start = range.begin.value();

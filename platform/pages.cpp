@@ -6,6 +6,7 @@
 #include <sys/sysinfo.h>
 
 #include "platform/syscall.hpp"
+#include "platform/valgrind.hpp"
 
 namespace gleaner::platform {
 
@@ -44,7 +45,7 @@ void prefer_huge_pages(Range range, bool prefer) {
 Bytes address_space_limit() {
   rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
   raw_syscall(SYS_prlimit64, 0, RLIMIT_AS, nullptr, &limit);
-  return std::min<Bytes>(limit.rlim_cur, Bytes{1} << 47);
+  return std::min<Bytes>(limit.rlim_cur, valgrind::is_running() ? valgrind::kAffordableSpace : Bytes{1} << 47);
 }
 
 Bytes memory_and_swap() {

@@ -8,7 +8,9 @@
 #include <span>
 
 #include "platform/descriptor.hpp"
+#include "platform/pagemap.hpp"
 #include "platform/syscall.hpp"
+#include "platform/valgrind.hpp"
 
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming): the toolchain's names.
 extern "C" {
@@ -39,6 +41,15 @@ bool has_exited(Address descriptor) {
   return thread_id(own_descriptor()) == raw_syscall(SYS_gettid);
 }
 
+void for_each_segment(Address image, FunctionRef<void(Range)> visit) {
+  const Elf64_Ehdr& header = *image.as<const Elf64_Ehdr>();
+  if (std::memcmp(header.e_ident, ELFMAG, SELFMAG) != 0) return;
+  for (const Elf64_Phdr& segment : std::span((image + header.e_phoff).as<const Elf64_Phdr>(), header.e_phnum)) {
+    const Address begin = (header.e_type == ET_DYN ? image : Address()) + segment.p_vaddr;
+    if (segment.p_type == PT_LOAD) visit({begin.down(kPageBytes), (begin + segment.p_memsz).up(kPageBytes)});
+  }
+}
+
 }  // namespace
 
 Range libc_range() {
@@ -52,15 +63,10 @@ Address program_entry() { return Address(getauxval(AT_ENTRY)); }
 
 Address initial_stack() { return Address::of(__libc_stack_end); }
 
-void for_each_own_segment(FunctionRef<void(Range)> visit) {
-  const Address base = Address::of(&__ehdr_start);
-  const Address headers = base + __ehdr_start.e_phoff;
-  if (headers.value() == getauxval(AT_PHDR)) return;
-  for (const Elf64_Phdr& segment : std::span(headers.as<const Elf64_Phdr>(), __ehdr_start.e_phnum)) {
-    if (segment.p_type != PT_LOAD) continue;
-    const Address begin = base + segment.p_vaddr;
-    visit({begin.down(kPageBytes), (begin + segment.p_memsz).up(kPageBytes)});
-  }
+void for_each_tool_segment(FunctionRef<void(Range)> visit) {
+  const Address own = Address::of(&__ehdr_start);
+  if (own.value() + __ehdr_start.e_phoff != getauxval(AT_PHDR)) for_each_segment(own, visit);
+  if (valgrind::is_running() && pagemap::can_read(valgrind::kImage)) for_each_segment(valgrind::kImage, visit);
 }
 
 Range sanitizer_shadow() {

@@ -11,8 +11,8 @@ Range libc_range();
 Address program_entry();
 /// An address in the stack that the process began with, just below argv and envp.
 Address initial_stack();
-/// The runtime's own variables. None if it is part of the executable, where they mix with the program's.
-void for_each_own_segment(FunctionRef<void(Range)> visit);
+/// The runtime's own image, unless it is part of the executable, and Valgrind's.
+void for_each_tool_segment(FunctionRef<void(Range)> visit);
 /// The terabytes of shadow memory of AddressSanitizer. Empty without it.
 Range sanitizer_shadow();
 

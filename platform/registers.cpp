@@ -5,6 +5,7 @@
 #include <atomic>
 
 #include "platform/process_layout.hpp"
+#include "platform/valgrind.hpp"
 
 namespace gleaner::platform {
 namespace {
@@ -80,6 +81,7 @@ std::array<Range, 2> vector_registers(const ucontext_t& context) {
   // The fxsave area, whose spare bytes say how much of the xsave area follows its header.
   constexpr Bytes kLegacyBegin = 32, kLegacyEnd = 416, kMagicAt = 464, kSizeAt = 480, kExtendedBegin = 576;
   constexpr std::uint32_t kMagic = 0x46505853;
+  if (valgrind::is_running()) return {Range::sized(Address::of(&context), valgrind::kSignalFrameBytes)};
   const Address area = Address::of(context.uc_mcontext.fpregs);
   if (!area) return {};
   const auto field = [&](Bytes offset) { return static_cast<std::uint32_t>((area + offset).load()); };

@@ -10,6 +10,7 @@
 #include "platform/descriptor.hpp"
 #include "platform/pagemap.hpp"
 #include "platform/syscall.hpp"
+#include "platform/valgrind.hpp"
 
 namespace gleaner::platform::write_tracker {
 namespace {
@@ -59,6 +60,7 @@ const char* open_userfaultfd() {
 }  // namespace
 
 const char* open() {
+  if (valgrind::is_running()) return "Valgrind does not support userfaultfd";
   if (const char* failure = pagemap::open()) return failure;
   if (is_open()) return nullptr;
   const char* failure = open_userfaultfd();

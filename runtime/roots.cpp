@@ -6,6 +6,7 @@
 #include "platform/pagemap.hpp"
 #include "platform/process_layout.hpp"
 #include "platform/registers.hpp"
+#include "platform/valgrind.hpp"
 #include "platform/write_tracker.hpp"
 #include "runtime/heap_map.hpp"
 #include "runtime/kernel_roots.hpp"
@@ -25,6 +26,7 @@ constexpr Bytes kWorthSkipping = 256_KiB;
 /// Without PAGEMAP_SCAN, a mapping this large takes longer to read page by page than a detailed listing does.
 constexpr Bytes kVastMapping = 8_GiB;
 constexpr Bytes kSmallestThreadStack = 16_KiB;
+constexpr unsigned kFailuresBeforeWarning = 3;
 
 /// The ways to find private pages, best first.
 enum class Method : std::uint8_t { scan, entries, residency };
@@ -43,6 +45,8 @@ constinit RangeSet left_out;         // That, and whatever else the search for p
 constinit RangeSet found, unproven;  // Private pages, and those of them that may fault when read.
 constinit bool is_open = false;
 constinit bool saw_io_uring = false;
+constinit unsigned failures_in_a_row = 0;
+constinit bool warned = false;
 
 bool unlock(Range range, const Mapping& mapping) {
   if (mapping.readable()) return true;
@@ -207,7 +211,7 @@ bool list_shared(const Mapping& mapping) {
 const char* list_outside_heap(RootScope scope, Range reserved, Range objects) {
   foreign.clear();
   for (const Range range : {reserved, platform::own_range(), platform::sanitizer_shadow()}) foreign.add(range);
-  platform::for_each_own_segment([](Range segment) { foreign.add(segment); });
+  platform::for_each_tool_segment([](Range segment) { foreign.add(segment); });
   left_out.assign(foreign);
   for (const Mapping& mapping : mappings.all()) {
     if (mapping.shared || mapping.is_device()) left_out.add(mapping.range);
@@ -231,13 +235,17 @@ const char* list_outside_heap(RootScope scope, Range reserved, Range objects) {
 RootSet open_roots(RootScope scope, Range reserved, Range heap) {
   is_open = true;
   roots.clear();
-  const std::uint32_t keys = allow_protected_reads();
+  const ProtectedReads reads;
   const char* failure = mappings.read(false);
   if (failure == nullptr) failure = list_outside_heap(scope, reserved, heap);
   const std::size_t unlocked_outside_heap = unlocked.size();
   if (failure == nullptr) failure = unlock_heap();
-  restore_protected_reads(keys);
   if (failure != nullptr) roots.clear();
+  // Where this lasts, the log often cannot be opened either.
+  failures_in_a_row = failure != nullptr ? failures_in_a_row + 1 : 0;
+  if (failures_in_a_row == kFailuresBeforeWarning && !std::exchange(warned, true)) {
+    platform::warn("nothing can be collected, so the heap will grow: %s", failure);
+  }
   return {failure, roots.span(), saw_io_uring, unlocked.size() > unlocked_outside_heap};
 }
 
@@ -251,16 +259,22 @@ void close_roots() {
   }
 }
 
-std::uint32_t allow_protected_reads() { return platform::lift_protection_keys(); }
-void restore_protected_reads(std::uint32_t saved) { platform::restore_protection_keys(saved); }
+std::uint32_t allow_protected_reads() {
+  platform::valgrind::mute_errors(true);
+  return platform::lift_protection_keys();
+}
+
+void restore_protected_reads(std::uint32_t saved) {
+  platform::restore_protection_keys(saved);
+  platform::valgrind::mute_errors(false);
+}
 
 void settle_roots(FunctionRef<bool(Range)> points_at_young) {
   if (saw_io_uring || !platform::write_tracker::is_open()) return;
   const bool was_open = is_open;
   if (!was_open) open_roots(RootScope::young, heap.reserved, heap.range());
-  const std::uint32_t keys = allow_protected_reads();
+  const ProtectedReads reads;
   settle(roots.span(), mappings, foreign, points_at_young);
-  restore_protected_reads(keys);
   if (!was_open) close_roots();
 }
 

@@ -52,9 +52,20 @@ struct RootSet {
 RootSet open_roots(RootScope scope, Range reserved, Range heap);
 /// Before the world resumes, after a failure too.
 void close_roots();
-/// Lifts the calling thread's memory protection keys, and gives the value to restore.
+/// Lifts the calling thread's memory protection keys and Valgrind's checks, and gives the value to restore.
 std::uint32_t allow_protected_reads();
 void restore_protected_reads(std::uint32_t saved);
+
+class [[nodiscard]] ProtectedReads {
+ public:
+  ProtectedReads() = default;
+  ~ProtectedReads() { restore_protected_reads(saved_); }
+  ProtectedReads(const ProtectedReads&) = delete;
+  ProtectedReads& operator=(const ProtectedReads&) = delete;
+
+ private:
+  std::uint32_t saved_ = allow_protected_reads();
+};
 
 /// In a pause that called open_roots(), after a collection, and never during a concurrent cycle: starts to track large
 /// root areas, and protects their written pages, except those for which `points_at_young` holds.
