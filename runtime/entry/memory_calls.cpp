@@ -14,6 +14,7 @@
 #include "collectors/driver.hpp"
 #include "platform/syscall.hpp"
 #include "platform/write_tracker.hpp"
+#include "runtime/entry/libc.hpp"
 #include "runtime/heap_map.hpp"
 #include "runtime/safepoint.hpp"
 #include "runtime/settled_roots.hpp"
@@ -106,8 +107,7 @@ struct Next {
     const Arguments arguments{to_argument(args)...};
     std::optional<long> result = intercept_memory_call(number, arguments);
     if (!result && function != nullptr) return function(args...);
-    if (!result) result = call_kernel(number, arguments);
-    if (platform::failed(*result)) errno = static_cast<int>(-std::exchange(*result, -1));
+    result = entry::with_errno(result ? *result : call_kernel(number, arguments));
     if constexpr (std::is_pointer_v<decltype(function(args...))>) {
       return Address(static_cast<Word>(*result)).as();
     } else {

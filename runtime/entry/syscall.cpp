@@ -9,6 +9,7 @@
 
 #include "platform/wrapper_stubs.hpp"
 #include "runtime/entry/libc.hpp"
+#include "runtime/entry/memory_calls.hpp"
 #include "runtime/entry/notifications.hpp"
 #include "runtime/epoll_values.hpp"
 #include "runtime/program_signals.hpp"
@@ -155,6 +156,12 @@ long collect_events(Call& call) {
   return count;
 }
 
+long change_memory(Call& call) {
+  const std::optional<long> result =
+      runtime::intercept_memory_call(call.number, std::bit_cast<std::array<long, 6>>(call.arguments));
+  return result ? with_errno(*result) : call();
+}
+
 using Handler = long (*)(Call&);
 constexpr std::size_t kNumbers = 512;
 
@@ -177,6 +184,14 @@ constexpr Handler handler_for(long number) {
     case SYS_fork:
     case SYS_clone:
       return alone;
+    case SYS_mmap:
+    case SYS_munmap:
+    case SYS_mremap:
+    case SYS_mprotect:
+    case SYS_pkey_mprotect:
+    case SYS_madvise:
+    case SYS_ioctl:
+      return change_memory;
     case SYS_exit:
       return exit_thread;
     case SYS_epoll_ctl:
