@@ -2,8 +2,10 @@
 
 #include <cstdarg>
 #include <cstdio>
+#include <utility>
 
 #include "collectors/log.hpp"
+#include "platform/message.hpp"
 #include "platform/sync.hpp"
 #include "runtime/ledger.hpp"
 
@@ -57,8 +59,20 @@ void Event::finish() {
   log_event(*this);
 }
 
+/// Once, after a few skips in a row: what stops collections often keeps the log from being opened too.
+static void warn_if_stuck(const char* reason) {
+  constexpr unsigned kPatience = 3;
+  static constinit std::uint64_t completed_before = 0;
+  static constinit unsigned skips = 0;
+  const std::uint64_t completed = ledger.young_collections + ledger.concurrent_cycles + ledger.full_collections;
+  if (skips == kPatience) return;
+  skips = std::exchange(completed_before, completed) == completed ? skips + 1 : 1;
+  if (skips == kPatience) platform::warn("nothing can be collected, so the heap will grow: %s", reason);
+}
+
 void report_skipped(const char* cause, const char* reason) {
   ledger.skipped_collections += 1;
+  warn_if_stuck(reason);
   Event event(EventKind::skipped, "nothing reclaimed", cause);
   event.remark("%s", reason);
   event.finish();

@@ -26,7 +26,6 @@ constexpr Bytes kWorthSkipping = 256_KiB;
 /// Without PAGEMAP_SCAN, a mapping this large takes longer to read page by page than a detailed listing does.
 constexpr Bytes kVastMapping = 8_GiB;
 constexpr Bytes kSmallestThreadStack = 16_KiB;
-constexpr unsigned kFailuresBeforeWarning = 3;
 
 /// The ways to find private pages, best first.
 enum class Method : std::uint8_t { scan, entries, residency };
@@ -45,8 +44,6 @@ constinit RangeSet left_out;         // That, and whatever else the search for p
 constinit RangeSet found, unproven;  // Private pages, and those of them that may fault when read.
 constinit bool is_open = false;
 constinit bool saw_io_uring = false;
-constinit unsigned failures_in_a_row = 0;
-constinit bool warned = false;
 
 bool unlock(Range range, const Mapping& mapping) {
   if (mapping.readable()) return true;
@@ -241,11 +238,6 @@ RootSet open_roots(RootScope scope, Range reserved, Range heap) {
   const std::size_t unlocked_outside_heap = unlocked.size();
   if (failure == nullptr) failure = unlock_heap();
   if (failure != nullptr) roots.clear();
-  // Where this lasts, the log often cannot be opened either.
-  failures_in_a_row = failure != nullptr ? failures_in_a_row + 1 : 0;
-  if (failures_in_a_row == kFailuresBeforeWarning && !std::exchange(warned, true)) {
-    platform::warn("nothing can be collected, so the heap will grow: %s", failure);
-  }
   return {failure, roots.span(), saw_io_uring, unlocked.size() > unlocked_outside_heap};
 }
 
