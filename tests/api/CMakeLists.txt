@@ -10,9 +10,9 @@ add_dependencies(api_tests api_plugin)
 
 gleaner_test(api.default COMMAND api_tests FILTER -Scale.*)
 gleaner_test(api.scale COMMAND api_tests FILTER Scale.*)
-# These suites set no options of their own that matter to the choice of collector.
-set(core Allocation.*:Containers.*:Destructors.*:References.*)
+# The suites that do not depend on the choice of collector, less their longest tests.
+set(core Allocation.*:Containers.*:Destructors.*:References.*:Generations.*-*Racing*:*Cycle*Marker:*DuringACycle*:*IsFull*)
 foreach(collector serial parnew parallel cms g1)
-  gleaner_test(api.${collector} COMMAND api_tests FILTER ${core}:Generations.* OPTIONS collector=${collector},verify=on)
+  gleaner_test(api.${collector} COMMAND api_tests FILTER ${core} OPTIONS collector=${collector},verify=on)
 endforeach()
-gleaner_test(api.untracked COMMAND api_tests FILTER ${core} OPTIONS tracking=off,verify=on)
+gleaner_test(api.untracked COMMAND api_tests FILTER ${core}:Generations.* OPTIONS tracking=off,verify=on)

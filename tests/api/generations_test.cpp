@@ -128,6 +128,29 @@ TEST_F(Generations, ConcurrentCyclesKeepPointersThatMoveBehindTheMarker) {
   EXPECT_TRUE(std::all_of(lists, lists + kLists, [](const Link* list) { return is_whole(list, 16); }));
 }
 
+struct Value {
+  std::size_t index;
+  using gc_fields = fields<>;
+};
+
+TEST_F(Generations, WeakMapValuesThatMoveDuringACycleAreKept) {
+  if (passes_alone("collector=cms,collect_every=128k")) return;
+  std::vector<Link*> keys(4000);
+  weak_map<Link, Value> map;
+  for (std::size_t index = 0; index < keys.size(); ++index) map.set(keys[index] = make_list(1), gc_new<Value>(index));
+  // The marker spends a long time on this, after it has passed the keys.
+  leaving_no_trace([&] { keys.front()->next = make_list(8_MiB / sizeof(Link)); });
+  const std::uint64_t goal = stats().concurrent_cycles + 10;
+  for (std::size_t step = 0; stats().concurrent_cycles < goal; ++step) {
+    const std::size_t index = step % keys.size();
+    const Value* value = map.get(keys[index]);
+    ASSERT_TRUE(value != nullptr && value->index == index);
+    map.set(keys[index], gc_new<Value>(index));
+    make_garbage(2_KiB);
+  }
+  EXPECT_GT(stats().moved_bytes, 0U);
+}
+
 TEST(Untracked, EveryCollectionTakesTheWholeHeap) {
   if (passes_alone("tracking=off")) return;
   const Link* list = make_list(100'000);
