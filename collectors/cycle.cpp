@@ -5,6 +5,7 @@
 #include "collectors/regions.hpp"
 #include "collectors/whole_heap.hpp"
 #include "runtime/destructors.hpp"
+#include "runtime/guest.hpp"
 #include "runtime/ledger.hpp"
 #include "runtime/references.hpp"
 #include "runtime/thread_heap.hpp"
@@ -243,7 +244,7 @@ Progress step(Policy& policy, const Limit& limit) {
       preclean(limit);
       break;
     case Step::remark:
-      failure = remark(policy);
+      if (runtime::guest::refusal() == nullptr) failure = remark(policy);
       break;
     case Step::unreached:
       if (whole_heap.unreached.run(concurrent_job(limit))) state.step = Step::harvest;
@@ -266,6 +267,7 @@ void abandon(const char* reason) {
 }
 
 bool is_marking() { return state.step != Step::idle; }
+bool awaits_guest() { return state.step == Step::remark && runtime::guest::is_attached(); }
 bool allows_young() { return state.step <= Step::mark; }
 bool is_outrun() { return is_marking() && state.stalled_rounds + state.overruns >= 2; }
 

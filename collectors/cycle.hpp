@@ -34,6 +34,8 @@ Progress step(Policy& policy, const Limit& limit);
 void abandon(const char* reason);
 
 [[nodiscard]] bool is_marking();
+/// The remark is next, and it is for a program thread that has the guest's turn.
+[[nodiscard]] bool awaits_guest();
 /// Precleaning traces the young objects anyway, and the steps after remark need them to stand still.
 [[nodiscard]] bool allows_young();
 /// Whether the program writes pages as fast as precleaning takes them, so that it should be slowed.

@@ -8,6 +8,7 @@
 #include "collectors/schedule.hpp"
 #include "runtime/destructors.hpp"
 #include "runtime/explicit_blocks.hpp"
+#include "runtime/guest.hpp"
 #include "runtime/quarantine.hpp"
 #include "runtime/references.hpp"
 #include "runtime/service_thread.hpp"
@@ -19,6 +20,7 @@ using namespace std::chrono_literals;
 using runtime::ledger;
 using runtime::options;
 using runtime::ServiceThread;
+using runtime::guest::Turn;
 namespace block_pool = runtime::block_pool;
 
 /// A program below these stays a program of its own threads only.
@@ -125,9 +127,11 @@ void serve(ServiceThread& self) {
 bool collect_and_destroy(const FullRequest& request) {
   bool more = false;
   start_threads();
-  with_collector_lock([&] {
-    more = schedule::collect_now(request) && (runtime::take_actions_waiting() || whole_heap.sample.doomed >= 256_KiB);
-  });
+  if (const Turn turn(Turn::Reason::demand); turn) {
+    with_collector_lock([&] {
+      more = schedule::collect_now(request) && (runtime::take_actions_waiting() || whole_heap.sample.doomed >= 256_KiB);
+    });
+  }
   runtime::start_destructor_thread(false);
   runtime::wait_for_destructors(kDestructorPatience);
   return more && runtime::pending_destructors() == 0;
@@ -153,6 +157,23 @@ void collect_everything() {
   give_back_spare_memory();
 }
 
+bool collect_once(const char* cause) {
+  const std::uint64_t before = ledger.full_collections;
+  collect_and_destroy({cause});
+  return ledger.full_collections != before;
+}
+
+bool help_cycle() {
+  bool more = false;
+  if (const Turn turn(Turn::Reason::growth); turn) {
+    with_collector_lock([&] {
+      if (cycle::is_marking()) schedule::work({platform::now() + kSlice / 8});
+      more = cycle::is_marking();
+    });
+  }
+  return more;
+}
+
 bool give_back_spare_memory() {
   const Bytes before = block_pool::bytes_held();
   {
@@ -173,8 +194,8 @@ void forbid_concurrent_marking() {
 
 void with_quiet_heap(FunctionRef<void()> body) {
   with_collector_lock([&] {
-    while (cycle::is_marking()) schedule::work({});
-    schedule::come_to_rest("");
+    while (cycle::is_marking() && schedule::has_work()) schedule::work({});
+    schedule::come_to_rest("the heap is being inspected");
     body();
   });
 }
@@ -214,6 +235,8 @@ void on_first_type() {
 
 void checkpoint(Bytes upcoming) {
   if (starting_threads) return;
+  const Turn turn(Turn::Reason::growth);
+  if (!turn) return;
   if (ledger.used() + upcoming >= ledger.pacing_trigger) {
     const Duration delay = schedule::delay(std::max(upcoming, 64_KiB));
     // Shorter sleeps last as long as this one anyway.

@@ -7,6 +7,10 @@ namespace gleaner::collectors {
 
 /// gleaner::collect().
 void collect_everything();
+/// One whole-heap collection that moves nothing. False if it was refused or had to be skipped.
+bool collect_once(const char* cause);
+/// Does a slice of a concurrent cycle's work, and says whether more is left.
+bool help_cycle();
 /// malloc_trim(). Says whether there was anything to give.
 bool give_back_spare_memory();
 /// The program is about to make part of the heap unreadable. Returns once nothing reads it between pauses.

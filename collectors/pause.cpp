@@ -1,6 +1,8 @@
 #include "collectors/pause.hpp"
 
 #include "collectors/cards.hpp"
+#include "collectors/finalization.hpp"
+#include "runtime/guest.hpp"
 #include "runtime/quarantine.hpp"
 #include "runtime/safepoint.hpp"
 
@@ -17,6 +19,16 @@ bool is_planted_as_missed(const runtime::Root& root) {
   return runtime::options.fault == runtime::Fault::missed_root && root.kind != runtime::RootKind::mapping;
 }
 
+bool may_reclaim(const Event& event, runtime::RootScope scope) {
+  return event.kind != EventKind::skipped && scope != runtime::RootScope::cycle_start;
+}
+
+bool announce_to_guest() {
+  if (!runtime::guest::is_attached() || runtime::guest::refusal() != nullptr) return false;
+  runtime::guest::attached.load()->before_pause();
+  return true;
+}
+
 }  // namespace
 
 constinit Hazards hazards{};
@@ -24,6 +36,7 @@ constinit Hazards hazards{};
 Pause::Pause(Event& event, const char* name, runtime::RootScope scope)
     : event_(event),
       name_(name),
+      announced_(may_reclaim(event, scope) && announce_to_guest()),
       start_(platform::now()),
       failure_(runtime::stop_world()),
       stopped_(failure_ == nullptr) {
@@ -31,6 +44,12 @@ Pause::Pause(Event& event, const char* name, runtime::RootScope scope)
   protection_keys_ = runtime::allow_protected_reads();
   const runtime::RootSet found = runtime::open_roots(scope, heap.reserved, heap.range());
   failure_ = found.failure;
+  if (failure_ == nullptr && may_reclaim(event, scope)) failure_ = runtime::guest::refusal();
+  if (failure_ == nullptr && announced_) {
+    finalization::veil_links(
+        event.kind == EventKind::young || event.kind == EventKind::mixed ? Trace::young : Trace::whole,
+        event.kind == EventKind::cycle);
+  }
   roots_ = found.roots;
   if (found.uses_io_uring) {
     hazards.io_uring = true;
@@ -64,11 +83,14 @@ void Pause::for_each_in_share(std::size_t share, FunctionRef<void(Range)> visit)
 }
 
 void Pause::end() {
-  if (!std::exchange(stopped_, false)) return;
-  runtime::close_roots();
-  runtime::restore_protected_reads(protection_keys_);
-  runtime::resume_world();
-  event_.add_pause(name_, start_);
+  if (std::exchange(stopped_, false)) {
+    finalization::unveil_links();
+    runtime::close_roots();
+    runtime::restore_protected_reads(protection_keys_);
+    runtime::resume_world();
+    event_.add_pause(name_, start_);
+  }
+  if (std::exchange(announced_, false)) runtime::guest::attached.load()->after_pause();
 }
 
 }  // namespace gleaner::collectors

@@ -43,6 +43,8 @@ class Pause {
  private:
   Event& event_;
   const char* name_;
+  /// It may find objects dead, and this thread has the right to, so a guest has been told.
+  bool announced_;
   Instant start_;
   const char* failure_;
   bool stopped_;

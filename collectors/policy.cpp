@@ -33,7 +33,7 @@ Policy::Policy(const Goals& goals)
 }
 
 Bytes Policy::headroom() const {
-  const Bytes share = scaled(lasting_, goals_.leaks_only ? 0.5 : kHeadroomShare);
+  const Bytes share = scaled(lasting_, goals_.leaks_only ? 0.5 : kHeadroomShare * goals_.headroom);
   return std::max({share, floor_, root_bytes_ / 2}) * (goals_.leaks_only ? idle_factor_ : 1);
 }
 

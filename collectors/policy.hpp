@@ -23,6 +23,8 @@ struct Goals {
   bool throughput = false;
   /// Only malloc blocks, which the program mostly frees itself.
   bool leaks_only = false;
+  /// Scales the room above the live bytes.
+  double headroom = 1;
 };
 
 struct YoungSample {

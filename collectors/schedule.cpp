@@ -3,11 +3,13 @@
 #include "collectors/cards.hpp"
 #include "collectors/cycle.hpp"
 #include "collectors/evacuator.hpp"
+#include "collectors/finalization.hpp"
 #include "collectors/plan.hpp"
 #include "collectors/regions.hpp"
 #include "collectors/young.hpp"
 #include "platform/machine.hpp"
 #include "runtime/block_pool.hpp"
+#include "runtime/guest.hpp"
 #include "runtime/ledger.hpp"
 #include "runtime/types.hpp"
 
@@ -60,6 +62,7 @@ bool young_is_possible() { return policy.generational() && cycle::allows_young()
 bool prefers_cycle() {
   const Duration bearable = policy.goals().leaks_only ? 8 * runtime::pause_goal() : runtime::pause_goal() / 5;
   return plan().is_concurrent() && !hazards.guarded_heap && !whole_heap.must_unmark && !policy.avoids_cycles() &&
+         !finalization::needs_one_pause() &&
          (policy.predict_marking(ledger.used()) > bearable || options.start_occupancy != 0 ||
           (plan().evacuates_regions && may_move()));
 }
@@ -74,6 +77,7 @@ void set_triggers() {
   }
   if (whole_heap.sweeping) trigger = ledger.used() + kLookIn;
   ledger.used_trigger = has_anything_to_collect() ? std::max(trigger, retry_at) : kUnlimited;
+  if (cycle::awaits_guest()) ledger.used_trigger = 0;
   outrun = cycle::is_outrun();
   ledger.pacing_trigger = outrun ? 0 : cycle::is_marking() ? policy.heap_goal() : kUnlimited;
   ledger.allocated_trigger =
@@ -176,7 +180,7 @@ void unprotect_some() {
 
 void configure() {
   const bool leaks_only = !runtime::has_collected_types();
-  if (!configured || leaks_only != policy.goals().leaks_only) {
+  if (runtime::guest::apply_wishes() || !configured || leaks_only != policy.goals().leaks_only) {
     // The default limit leaves the rest of the process some room, and does not bind malloc, which may overcommit.
     const Bytes limit = options.max_heap != 0 ? options.max_heap : platform::usable_memory() / 8 * 7;
     ledger.collected_limit = limit;
@@ -190,8 +194,8 @@ void configure() {
                      .adaptive = options.adaptive,
                      .start_occupancy = options.start_occupancy,
                      .throughput = plan().sizes_for_throughput,
-
-                     .leaks_only = leaks_only});
+                     .leaks_only = leaks_only,
+                     .headroom = runtime::guest::headroom_scale()});
     configured = true;
     whole_heap.last_end = last_collection = platform::now();
     if (!cycle::is_marking()) used_after_collection = ledger.used();
@@ -202,7 +206,7 @@ void configure() {
 void on_growth(Bytes upcoming, bool background) {
   idle = false;
   const bool forced = ledger.allocated_bytes + upcoming >= ledger.allocated_trigger;
-  if (!background && has_work()) work({platform::now() + kShareOfWork});
+  if (cycle::awaits_guest() || (!background && has_work())) work({platform::now() + kShareOfWork});
   if (!sweep(forced || upcoming > kLookIn ? Limit{} : Limit{platform::now() + kShareOfWork})) return set_triggers();
 
   const bool due = has_anything_to_collect() && ledger.used() + upcoming >= retry_at;
@@ -229,7 +233,7 @@ void on_growth(Bytes upcoming, bool background) {
 }
 
 void on_idle() {
-  if (cycle::is_marking() || !sweep({})) return;
+  if (cycle::is_marking() || !sweep({}) || runtime::guest::is_attached()) return;
   idle = true;
   collect_whole_heap("idle", prefers_cycle());
   set_triggers();
@@ -252,8 +256,9 @@ bool collect_now(const FullRequest& request) {
 }
 
 bool has_work() {
-  return cycle::is_marking() || whole_heap.sweeping || !chores.to_unprotect.empty() || chores.choose_regions ||
-         chores.build_sets || chores.spare_to_keep != kUnlimited;
+  if (cycle::is_marking()) return !cycle::awaits_guest();
+  return whole_heap.sweeping || !chores.to_unprotect.empty() || chores.choose_regions || chores.build_sets ||
+         chores.spare_to_keep != kUnlimited;
 }
 
 bool work(const Limit& limit) {

@@ -2,6 +2,7 @@
 
 #include "collectors/cards.hpp"
 #include "collectors/evacuator.hpp"
+#include "collectors/finalization.hpp"
 #include "collectors/plan.hpp"
 #include "collectors/regions.hpp"
 #include "collectors/verifier.hpp"
@@ -79,10 +80,9 @@ Bytes compact(const Pause& pause, unsigned workers) {
 }  // namespace
 
 constinit WholeHeap whole_heap;
-constinit MarkedHook on_whole_heap_marked = nullptr;
 
 void WholeHeap::end_trace(const Pause& pause, Policy& policy, bool exact) {
-  if (on_whole_heap_marked != nullptr) on_whole_heap_marked(marker, {.workers = pause_workers()});
+  finalization::settle(marker, pause_workers());
   if (runtime::options.verify) verify_trace(pause, Trace::whole, exact);
   runtime::drop_all_runs();
   runtime::drop_all_caches();

@@ -26,11 +26,6 @@ struct WholeHeap {
 };
 extern constinit WholeHeap whole_heap;
 
-/// For a library on top of the runtime. Called in each pause that ends a whole-heap trace, once everything is marked
-/// and before anything is freed. It may mark more, and must then drain the marker.
-using MarkedHook = void (*)(Marker& marker, const Marker::Job& job);
-extern constinit MarkedHook on_whole_heap_marked;
-
 struct FullRequest {
   const char* cause;
   bool compact = false;

@@ -3,6 +3,7 @@
 #include "collectors/cards.hpp"
 #include "collectors/cycle.hpp"
 #include "collectors/evacuator.hpp"
+#include "collectors/finalization.hpp"
 #include "collectors/log.hpp"
 #include "collectors/plan.hpp"
 #include "collectors/predictor.hpp"
@@ -77,6 +78,7 @@ void mark(const Pause& pause, unsigned workers) {
   });
   unreached.begin(pause, &young_blocks);
   unreached.run(job);
+  finalization::settle(marker, workers);
 }
 
 /// Old objects that have just been made, by promotion or by copying, may point at young ones.

@@ -10,7 +10,7 @@ namespace {
 
 constexpr Bytes kBulkFrom = 1_MiB;
 
-Bytes limit_for(const Type& type) { return type.is_explicit() ? ledger.malloc_limit : ledger.collected_limit; }
+Bytes limit_for(const Type& type) { return type.kind == Kind::malloc ? ledger.malloc_limit : ledger.collected_limit; }
 
 block_pool::Run take_run(const Type& type, Bytes size, Bytes alignment) {
   using block_pool::Use;

@@ -8,6 +8,7 @@
 #include "platform/registers.hpp"
 #include "platform/valgrind.hpp"
 #include "platform/write_tracker.hpp"
+#include "runtime/guest_tables.hpp"
 #include "runtime/heap_map.hpp"
 #include "runtime/kernel_roots.hpp"
 #include "runtime/range_set.hpp"
@@ -224,6 +225,7 @@ const char* list_outside_heap(RootScope scope, Range reserved, Range objects) {
       return "a mapping that may hold pointers cannot be read";
     }
   }
+  guest::amend_roots(scope, roots);
   return nullptr;
 }
 

@@ -26,7 +26,8 @@ constinit platform::Lock registry_lock;
 constinit SlotClass** classes = nullptr;
 constinit std::atomic<std::size_t> class_count{kArrayClasses};  // The first cursors are those of unregistered types.
 constinit platform::OwnVector<const Type*> collected_types;
-constinit std::atomic<bool> any_collected{false}, any_destructible{false}, any_declared{false};
+constinit std::atomic<std::size_t> collected_count{0};
+constinit std::atomic<bool> any_destructible{false}, any_declared{false};
 
 template <class T>
 std::span<T> own_array(std::size_t count) {
@@ -103,7 +104,7 @@ bool same(const Type& a, const Type& b) {
       return nullptr;
     }
     collected_types.push_back(type);
-    if (!any_collected.exchange(true)) collector::on_first_type();
+    if (collected_count++ == 0) collector::on_first_type();
     if (type->destroy != nullptr) any_destructible = true;
     if (info.list_fields != nullptr && !type->has(detail::soft_cell)) any_declared = true;
   }
@@ -143,7 +144,8 @@ void for_each_class(FunctionRef<void(SlotClass&)> visit) {
   for (std::size_t id = kArrayClasses; id < count; ++id) visit(*classes[id]);
 }
 
-bool has_collected_types() { return any_collected.load(std::memory_order_relaxed); }
+std::size_t collected_type_count() { return collected_count.load(std::memory_order_relaxed); }
+bool has_collected_types() { return collected_type_count() != 0; }
 bool has_destructible_types() { return any_destructible.load(std::memory_order_relaxed); }
 bool has_declared_types() { return any_declared.load(std::memory_order_relaxed); }
 

@@ -82,6 +82,7 @@ inline const Type& type_of(const Slot& slot) { return *class_of(slot.block).type
 bool has_collected_types();
 bool has_destructible_types();
 bool has_declared_types();
+std::size_t collected_type_count();
 
 void lock_classes_for_fork();
 void unlock_classes_after_fork();

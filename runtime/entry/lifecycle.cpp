@@ -8,6 +8,7 @@
 #include "collectors/driver.hpp"
 #include "runtime/allocation.hpp"
 #include "runtime/destructors.hpp"
+#include "runtime/guest.hpp"
 #include "runtime/options.hpp"
 #include "runtime/references.hpp"
 #include "runtime/sweep.hpp"
@@ -32,6 +33,7 @@ using RegisterAtfork = int(Handler, Handler, Handler, void*);
 /// Takes every lock, outermost first, so that the child finds no table half changed.
 void before_fork() {
   runtime::ensure_started();
+  runtime::guest::lock_for_fork();
   // fork takes this next. A thread that holds it may be waiting, through a stream's lock, for one of ours.
   _IO_list_lock();
   collectors::lock_for_fork();
@@ -40,6 +42,7 @@ void before_fork() {
   runtime::lock_classes_for_fork();
   runtime::lock_references_for_fork();
   runtime::lock_destructors_for_fork();
+  runtime::guest::tables_lock.lock();
   runtime::block_pool::lock_for_fork();
   platform::own_memory_lock().lock();
 }
@@ -47,6 +50,7 @@ void before_fork() {
 void after_fork(bool in_child) {
   platform::own_memory_lock().unlock();
   runtime::block_pool::unlock_after_fork(in_child);
+  runtime::guest::tables_lock.unlock();
   runtime::unlock_destructors_after_fork(in_child);
   runtime::unlock_references_after_fork();
   runtime::unlock_classes_after_fork();
@@ -59,6 +63,7 @@ void after_fork(bool in_child) {
   } else {
     _IO_list_unlock();
   }
+  runtime::guest::unlock_after_fork();
 }
 
 /// Ours must be the first handlers, so that everyone else's may allocate.
