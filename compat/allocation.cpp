@@ -1,0 +1,237 @@
+// GC_malloc and its relatives.
+
+#include <bit>
+#include <cerrno>
+
+#include "compat/free_lists.hpp"
+#include "compat/layer.hpp"
+#include "platform/message.hpp"
+
+namespace gleaner::libgc {
+namespace {
+
+/// GC_malloc_many hands out about this much.
+constexpr Bytes kBatchBytes = 4_KiB;
+constexpr int kAttempts = 3;
+
+/// Made at the thread's first GC_free, as a pointer-free object that dies with the thread.
+constinit thread_local FreeLists* free_lists = nullptr;
+
+[[gnu::noinline]] void* allocate_slowly(Kind kind, Bytes bytes, Bytes alignment, std::size_t cursor) {
+  ensure_started();
+  // The collections before a failure may have found objects that wait only for their finalizers.
+  for (int attempt = 0; attempt == 0 || (attempt < kAttempts && runtime_link.finalizations_ready != 0); ++attempt) {
+    attend();
+    if (void* object = gleaner_guest_allocate(kind, saturating_sub(bytes, unneeded_spare), alignment, cursor))
+      return object;
+  }
+  warn("GC Warning: out of memory for an object of %lu bytes\n", bytes);
+  errno = ENOMEM;
+  return GC_oom_fn(bytes);
+}
+
+/// The path of gc_new_array, after a look at what the thread has freed.
+template <Kind Wanted>
+[[gnu::always_inline]] inline void* allocate_inline(Bytes bytes) {
+  const Bytes last_byte = bytes - unneeded_spare;
+  if (last_byte >= detail::largest_slot) [[unlikely]] {
+    return allocate_slowly(Wanted, bytes, detail::smallest_slot, 0);
+  }
+  const unsigned size_class = detail::class_above[last_byte / detail::smallest_slot];
+  if (free_lists != nullptr) [[unlikely]] {
+    if (void* object = free_lists->pop(Wanted, size_class)) return object;
+  }
+  const std::size_t cursor =
+      __atomic_load_n(&runtime_link.types[static_cast<unsigned>(Wanted)].first_class, __ATOMIC_RELAXED) + size_class;
+  if (void* slot = nullptr; detail::take_slot(cursor, detail::slot_sizes[size_class], slot)) [[likely]] {
+    return slot;
+  }
+  return allocate_slowly(Wanted, bytes, detail::smallest_slot, cursor);
+}
+
+void* allocate_many(Bytes bytes) {
+  void* first = allocate_inline<Kind::scanned>(bytes);
+  void* last = first;
+  // Only the first may fail with a call to the out-of-memory function, so the rest come from the thread's run.
+  const Bytes last_byte = saturating_sub(bytes, unneeded_spare);
+  if (first == nullptr || last_byte >= kBatchBytes) return first;
+  const unsigned size_class = detail::class_above[last_byte / detail::smallest_slot];
+  const Bytes slot_size = detail::slot_sizes[size_class];
+  const std::size_t cursor = runtime_link.types[static_cast<unsigned>(Kind::scanned)].first_class + size_class;
+  for (Bytes taken = slot_size; taken < kBatchBytes; taken += slot_size) {
+    void* next = nullptr;
+    if (!detail::take_slot(cursor, slot_size, next)) {
+      // Short runs are joined, and a long one is not broken into.
+      next = taken < kBatchBytes / 4 ? gleaner_guest_allocate(Kind::scanned, last_byte, 1, cursor) : nullptr;
+      if (next == nullptr) break;
+    }
+    *static_cast<void**>(last) = next;
+    last = next;
+  }
+  return first;
+}
+
+/// Boehm numbers its built-in kinds as we do.
+Kind kind_numbered(int number) {
+  if (number < 0 || number >= static_cast<int>(Kind::foreign)) fail("custom kinds of object are not supported");
+  return static_cast<Kind>(number);
+}
+
+void count_uncollectable(Bytes change) { __atomic_fetch_add(&GC_non_gc_bytes, change, __ATOMIC_RELAXED); }
+
+void* reallocate(void* old, Bytes bytes) {
+  const Object object = guest::gleaner_guest_find(old);
+  if (!object || object.start != Address::of(old)) {
+    platform::warn("invalid GC_realloc(%p): no object from libgc.so.1 starts there; it fails", old);
+    return nullptr;
+  }
+  const Bytes last_byte = saturating_sub(bytes, unneeded_spare);
+  Bytes size = object.size;
+  const bool fits = last_byte < size && (bytes >= size / 2 || size <= 4 * detail::smallest_slot);
+  if (fits || (object.kind <= Kind::scanned && guest::gleaner_guest_resize(old, last_byte))) {
+    // What a later growth uncovers must be zero. Only a large object changes its size here, and then it is exact.
+    if (!fits) size = guest::gleaner_guest_find(old).size;
+    if (object.kind != Kind::pointer_free) std::memset((object.start + bytes).as(), 0, size - bytes);
+    return old;
+  }
+  void* moved = allocate(object.kind, bytes);
+  if (moved == nullptr) return nullptr;
+  std::memcpy(moved, old, std::min(bytes, size));
+  release(old);
+  return moved;
+}
+
+char* duplicate(const char* text, Bytes length) {
+  auto* copy = static_cast<char*>(allocate_inline<Kind::pointer_free>(length + 1));
+  if (copy == nullptr) return nullptr;
+  copy[length] = '\0';
+  return static_cast<char*>(std::memcpy(copy, text, length));
+}
+
+}  // namespace
+
+constinit Bytes unneeded_spare = 0;
+
+void* allocate(Kind kind, Bytes bytes, Bytes alignment) {
+  if (alignment <= detail::smallest_slot) {
+    if (kind == Kind::scanned) return allocate_inline<Kind::scanned>(bytes);
+    if (kind == Kind::pointer_free) return allocate_inline<Kind::pointer_free>(bytes);
+  }
+  void* object = allocate_slowly(kind, bytes, alignment, 0);
+  if (kind >= Kind::uncollectable) count_uncollectable(guest::gleaner_guest_find(object).size);
+  return object;
+}
+
+void release(void* object) {
+  if (object == nullptr) return;
+  const Object released = guest::gleaner_guest_release(object);
+  if (!released.start) {
+    if (released && released.kind >= Kind::uncollectable) count_uncollectable(-Bytes{released.size});
+    return count_by_hand(released.size, 0);
+  }
+  if (free_lists == nullptr) [[unlikely]] {
+    free_lists = static_cast<FreeLists*>(guest::gleaner_guest_allocate_without_collecting(sizeof(FreeLists)));
+    if (free_lists == nullptr) return;
+  }
+  if (!free_lists->push(released)) platform::warn("double free in GC_free(%p); ignored", object);
+  if (free_lists->uncounted() >= 64_KiB) free_lists->flush_counts();
+}
+
+void flush_counts() {
+  if (free_lists != nullptr) free_lists->flush_counts();
+}
+
+GLEANER_EXPORT void* GC_malloc(Bytes bytes) { return allocate_inline<Kind::scanned>(bytes); }
+GLEANER_EXPORT void* GC_malloc_atomic(Bytes bytes) { return allocate_inline<Kind::pointer_free>(bytes); }
+GLEANER_EXPORT void* GC_malloc_uncollectable(Bytes bytes) { return allocate(Kind::uncollectable, bytes); }
+GLEANER_EXPORT void* GC_malloc_atomic_uncollectable(Bytes bytes) {
+  return allocate(Kind::uncollectable_pointer_free, bytes);
+}
+
+// These promise the collector something that it has no use for.
+GLEANER_EXPORT [[gnu::alias("GC_malloc")]] void* GC_malloc_ignore_off_page(Bytes);
+GLEANER_EXPORT [[gnu::alias("GC_malloc")]] void* GC_malloc_stubborn(Bytes);
+GLEANER_EXPORT [[gnu::alias("GC_malloc_atomic")]] void* GC_malloc_atomic_ignore_off_page(Bytes);
+
+GLEANER_EXPORT void* GC_generic_malloc(Bytes bytes, int kind) { return allocate(kind_numbered(kind), bytes); }
+GLEANER_EXPORT [[gnu::alias("GC_generic_malloc")]] void* GC_generic_malloc_ignore_off_page(Bytes, int);
+GLEANER_EXPORT [[gnu::alias("GC_generic_malloc")]] void* GC_generic_malloc_uncollectable(Bytes, int);
+GLEANER_EXPORT [[gnu::alias("GC_generic_malloc")]] void* GC_generic_or_special_malloc(Bytes, int);
+GLEANER_EXPORT [[gnu::alias("GC_generic_malloc")]] void* GC_malloc_kind(Bytes, int);
+GLEANER_EXPORT [[gnu::alias("GC_generic_malloc")]] void* GC_malloc_kind_global(Bytes, int);
+
+GLEANER_EXPORT void* GC_malloc_many(Bytes bytes) { return allocate_many(bytes); }
+/// The caller has counted the spare byte. Pointer-free objects come singly, since nothing would keep the rest of a
+/// list.
+GLEANER_EXPORT void GC_generic_malloc_many(Bytes bytes, int kind, void** list) {
+  ensure_started();
+  bytes = saturating_sub(bytes + unneeded_spare, 1);
+  *list = kind_numbered(kind) == Kind::scanned ? allocate_many(bytes) : GC_generic_malloc(bytes, kind);
+}
+
+// Typed objects are scanned whole, so a descriptor says only whether there is any pointer.
+GLEANER_EXPORT Word GC_make_descriptor(const Word* bitmap, std::size_t bits) {
+  for (std::size_t bit = 0; bit < bits; ++bit) {
+    if ((bitmap[bit / 64] >> bit % 64 & 1) != 0) return bits * sizeof(Word);
+  }
+  return 0;
+}
+GLEANER_EXPORT void* GC_malloc_explicitly_typed(Bytes bytes, Word descriptor) {
+  if (descriptor != 0) return GC_malloc(bytes);
+  void* object = GC_malloc_atomic(bytes);
+  return object != nullptr ? std::memset(object, 0, bytes) : nullptr;
+}
+GLEANER_EXPORT
+    [[gnu::alias("GC_malloc_explicitly_typed")]] void* GC_malloc_explicitly_typed_ignore_off_page(Bytes, Word);
+GLEANER_EXPORT void* GC_calloc_explicitly_typed(std::size_t count, Bytes size, Word descriptor) {
+  Bytes bytes = 0;
+  return GC_malloc_explicitly_typed(__builtin_mul_overflow(count, size, &bytes) ? ~Bytes{0} : bytes, descriptor);
+}
+
+GLEANER_EXPORT void* GC_memalign(Bytes alignment, Bytes bytes) {
+  return alignment <= Bytes{1} << 46 ? allocate(Kind::scanned, bytes, std::bit_ceil(alignment)) : GC_oom_fn(bytes);
+}
+GLEANER_EXPORT int GC_posix_memalign(void** result, Bytes alignment, Bytes bytes) {
+  if (!std::has_single_bit(alignment) || alignment < sizeof(void*)) return EINVAL;
+  void* object = GC_memalign(alignment, bytes);
+  if (object == nullptr) return ENOMEM;
+  *result = object;
+  return 0;
+}
+
+GLEANER_EXPORT char* GC_strdup(const char* text) {
+  return text != nullptr ? duplicate(text, std::strlen(text)) : nullptr;
+}
+GLEANER_EXPORT char* GC_strndup(const char* text, Bytes most) { return duplicate(text, strnlen(text, most)); }
+
+GLEANER_EXPORT void GC_free(void* object) { release(object); }
+GLEANER_EXPORT void* GC_realloc(void* old, Bytes bytes) {
+  if (old == nullptr) return GC_malloc(bytes);
+  if (bytes != 0) return reallocate(old, bytes);
+  release(old);
+  return nullptr;
+}
+
+GLEANER_EXPORT void* GC_base(void* pointer) {
+  const Object object = guest::gleaner_guest_find(pointer);
+  return object ? object.start.as() : nullptr;
+}
+GLEANER_EXPORT int GC_is_heap_ptr(const void* pointer) { return guest::gleaner_guest_find(pointer) ? 1 : 0; }
+GLEANER_EXPORT Bytes GC_size(const void* object) { return guest::gleaner_guest_find(object).size; }
+GLEANER_EXPORT int GC_get_kind_and_size(const void* pointer, Bytes* size) {
+  const Object object = guest::gleaner_guest_find(pointer);
+  if (size != nullptr) *size = object.size;
+  return static_cast<int>(object.kind);
+}
+
+// The kernel sees every store, so there is nothing to declare.
+GLEANER_EXPORT void GC_end_stubborn_change(const void* /*object*/) {}
+GLEANER_EXPORT [[gnu::alias("GC_end_stubborn_change")]] void GC_change_stubborn(const void*);
+GLEANER_EXPORT [[gnu::alias("GC_end_stubborn_change")]] void GC_debug_change_stubborn(const void*);
+GLEANER_EXPORT [[gnu::alias("GC_end_stubborn_change")]] void GC_debug_end_stubborn_change(const void*);
+GLEANER_EXPORT void GC_ptr_store_and_dirty(void* where, const void* pointer) {
+  *static_cast<const void**>(where) = pointer;
+}
+GLEANER_EXPORT void GC_noop1(Word /*kept_until_here*/) {}
+
+}  // namespace gleaner::libgc

@@ -1,0 +1,116 @@
+// Finalizers and disappearing links. The runtime finds what is dead, and finalizers run here, on the program's threads.
+
+#include <dlfcn.h>
+
+#include "compat/layer.hpp"
+
+namespace gleaner::libgc {
+namespace {
+
+using guest::LinkKind;
+using guest::LinkResult;
+using guest::Order;
+using FinalizerFunction = decltype(guest::Finalizer::run);
+
+/// Finalizers often stand for scarce resources, so each brings the next collection nearer, by at most this much.
+constexpr Bytes kHeaviestFinalizer = 256;
+
+/// The frame in which this thread runs finalizers. Not a flag, since a finalizer may leave by longjmp or a throw.
+constinit thread_local Address finalizing_frame;
+constinit std::atomic<std::uint64_t> notified_after{0};
+
+[[gnu::noinline]] int run_finalizers() {
+  const Address outer = std::exchange(finalizing_frame, Address::of(__builtin_frame_address(0)));
+  int count = 0;
+  for (guest::Finalization next{}; gleaner_guest_take_finalization(&next); ++count)
+    next.finalizer.run(next.object, next.finalizer.data);
+  finalizing_frame = outer;
+  return count;
+}
+
+template <Order Wanted>
+void register_finalizer(void* object, FinalizerFunction run, void* data, FinalizerFunction* old_run, void** old_data) {
+  ensure_started();
+  const guest::Finalizer old = gleaner_guest_set_finalizer(object, {run, data}, Wanted,
+                                                           std::min(settings.bytes_per_finalizer, kHeaviestFinalizer));
+  if (old_run != nullptr) *old_run = old.run;
+  if (old_data != nullptr) *old_data = old.data;
+}
+
+/// Outside its own heap, Boehm's collector scans only static data and stacks.
+bool is_unscanned(void** link) {
+  if (reinterpret_cast<Word>(link) % sizeof(void*) != 0 || link == nullptr)
+    fail("a disappearing link must be an aligned word");
+  ensure_started();
+  dl_find_object found;
+  return !guest::gleaner_guest_find(link) && _dl_find_object(link, &found) != 0 &&
+         !own_stack().contains(Address::of(link));
+}
+
+Status status_of(LinkResult result) {
+  return result == LinkResult::done ? kSuccess : result == LinkResult::duplicate ? kDuplicate : kNotFound;
+}
+
+Status add_link(LinkKind kind, void** link, const void* target) {
+  return status_of(gleaner_guest_add_link(kind, link, target, is_unscanned(link)));
+}
+Status move_link(LinkKind kind, void** from, void** to) {
+  return status_of(gleaner_guest_move_link(kind, from, to, is_unscanned(to)));
+}
+int remove_link(LinkKind kind, void** link) {
+  return gleaner_guest_remove_link(kind, link) == LinkResult::done ? 1 : 0;
+}
+
+}  // namespace
+
+void offer_finalizers() {
+  if (guest::gleaner_guest_holds_lock()) return;
+  if (GC_finalize_on_demand == 0) {
+    // A finalizer that allocates would otherwise start the next one, without end.
+    if (Address::of(__builtin_frame_address(0)) >= finalizing_frame || !finalizing_frame) run_finalizers();
+  } else if (const auto notify = GC_finalizer_notifier) {
+    const std::uint64_t collections = runtime_link.collections;
+    if (notified_after.exchange(collections) != collections) notify();
+  }
+}
+
+#define GLEANER_FINALIZER_FORM(suffix, order)                                                              \
+  GLEANER_EXPORT void GC_register_finalizer##suffix(void* object, FinalizerFunction run, void* data,       \
+                                                    FinalizerFunction* old_run, void** old_data) {         \
+    register_finalizer<order>(object, run, data, old_run, old_data);                                       \
+  }                                                                                                        \
+  GLEANER_EXPORT [[gnu::alias("GC_register_finalizer" #suffix)]] void GC_debug_register_finalizer##suffix( \
+      void*, FinalizerFunction, void*, FinalizerFunction*, void**);
+
+GLEANER_FINALIZER_FORM(, Order::topological)
+GLEANER_FINALIZER_FORM(_ignore_self, Order::ignore_self)
+GLEANER_FINALIZER_FORM(_no_order, Order::none)
+GLEANER_FINALIZER_FORM(_unreachable, Order::unreachable)
+
+#undef GLEANER_FINALIZER_FORM
+
+GLEANER_EXPORT int GC_should_invoke_finalizers() { return runtime_link.finalizations_ready != 0 ? 1 : 0; }
+GLEANER_EXPORT int GC_invoke_finalizers() { return GC_should_invoke_finalizers() != 0 ? run_finalizers() : 0; }
+GLEANER_EXPORT void GC_finalize_all() {
+  GC_invoke_finalizers();
+  while (guest::gleaner_guest_queue_all_finalizers()) run_finalizers();
+}
+
+GLEANER_EXPORT int GC_general_register_disappearing_link(void** link, const void* target) {
+  return add_link(LinkKind::brief, link, target);
+}
+GLEANER_EXPORT int GC_register_disappearing_link(void** link) {
+  const Object holder = guest::gleaner_guest_find(link);
+  if (!holder) fail("GC_register_disappearing_link: the link is not inside a collected object");
+  return add_link(LinkKind::brief, link, holder.start.as());
+}
+GLEANER_EXPORT int GC_move_disappearing_link(void** from, void** to) { return move_link(LinkKind::brief, from, to); }
+GLEANER_EXPORT int GC_unregister_disappearing_link(void** link) { return remove_link(LinkKind::brief, link); }
+
+GLEANER_EXPORT int GC_register_long_link(void** link, const void* target) {
+  return add_link(LinkKind::lasting, link, target);
+}
+GLEANER_EXPORT int GC_move_long_link(void** from, void** to) { return move_link(LinkKind::lasting, from, to); }
+GLEANER_EXPORT int GC_unregister_long_link(void** link) { return remove_link(LinkKind::lasting, link); }
+
+}  // namespace gleaner::libgc
