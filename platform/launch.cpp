@@ -55,6 +55,26 @@ const link_map* library_ahead_of_libc() {
   return nullptr;
 }
 
+template <class Predicate>
+void remove_from_list(std::string_view variable, const char* separators, Predicate goes) {
+  char** entry = find_variable(variable);
+  if (entry == nullptr) return;
+  char* const list = *entry + variable.size() + 1;
+  char* const end = list + std::strlen(list);
+  char* kept = list;
+  bool any_kept = false;
+  for (char* item = list; item <= end;) {
+    const std::string_view path(item, std::strcspn(item, separators));
+    item += path.size() + 1;
+    if (goes(path)) continue;
+    if (std::exchange(any_kept, true)) *kept++ = ':';
+    std::memmove(kept, path.data(), path.size());
+    kept += path.size();
+  }
+  std::fill(kept, end, '\0');
+  if (!any_kept) remove_variable(variable);
+}
+
 }  // namespace
 
 std::string_view trusted_variable(std::string_view name) {
@@ -76,23 +96,17 @@ bool library_is_preloaded() {
 }
 
 void stop_preloading_library() {
-  constexpr std::string_view kVariable = "LD_PRELOAD";
   const link_map* self = library_ahead_of_libc();
-  char** entry = find_variable(kVariable);
-  if (self == nullptr || entry == nullptr) return;
-  char* const list = *entry + kVariable.size() + 1;
-  char* const end = list + std::strlen(list);
-  char* kept = list;
-  for (char* item = list; item < end;) {
-    const std::string_view path(item, std::strcspn(item, ": "));
-    item += path.size() + 1;
-    if (path.empty() || file_name(path) == file_name(self->l_name)) continue;
-    if (kept != list) *kept++ = ':';
-    std::memmove(kept, path.data(), path.size());
-    kept += path.size();
-  }
-  std::fill(kept, end, '\0');
-  if (kept == list) remove_variable(kVariable);
+  if (self == nullptr) return;
+  const std::string_view name = file_name(self->l_name);
+  const std::string_view folder(self->l_name, static_cast<std::size_t>(name.data() - self->l_name));
+  const auto is_beside = [&](std::string_view path, std::string_view rest) {
+    return path.size() == folder.size() + rest.size() && path.starts_with(folder) && path.ends_with(rest);
+  };
+  remove_from_list("LD_PRELOAD", ": ", [&](std::string_view path) {
+    return path.empty() || file_name(path) == name || is_beside(path, "gleaner/libgc.so.1");
+  });
+  remove_from_list("LD_LIBRARY_PATH", ":", [&](std::string_view path) { return is_beside(path, "gleaner"); });
 }
 
 void exit_at_once(int status) {

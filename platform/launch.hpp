@@ -12,7 +12,8 @@ void remove_variable(std::string_view name);
 
 /// Whether this library was loaded at start-up although no object of the program depends on it.
 bool library_is_preloaded();
-/// Takes this library out of LD_PRELOAD, so that programs run from now on do without it.
+/// Takes this library out of LD_PRELOAD, and its libgc.so.1 out of the search, so that programs run from now on do
+/// without them.
 void stop_preloading_library();
 
 [[noreturn]] void exit_at_once(int status);

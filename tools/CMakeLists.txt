@@ -13,5 +13,5 @@ target_link_libraries(gleaner_command PRIVATE gleaner_options gleaner_platform C
 target_compile_options(gleaner_command PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O2>)
 set_target_properties(gleaner_command PROPERTIES OUTPUT_NAME gleaner RUNTIME_OUTPUT_DIRECTORY ${GLEANER_BIN_DIR}
                                                  UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-add_dependencies(gleaner_command gleaner)
+add_dependencies(gleaner_command gleaner gleaner_libgc)
 install(TARGETS gleaner_command RUNTIME DESTINATION bin)

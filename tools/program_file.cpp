@@ -80,11 +80,16 @@ std::filesystem::path find_program(const std::string& name) {
   throw Failure(name + ": command not found" + (is_runnable(name) ? "; try ./" + name : ""), kNotFoundStatus);
 }
 
-std::optional<std::string> obstacle_to_preloading(const std::filesystem::path& program) {
+std::filesystem::path binary_behind(const std::filesystem::path& program) {
   std::filesystem::path binary = program;
   for (int depth = 0; depth < kDeepestScript && !interpreter_of(binary).empty(); ++depth) {
     binary = interpreter_of(binary);
   }
+  return binary;
+}
+
+std::optional<std::string> obstacle_to_preloading(const std::filesystem::path& program) {
+  const std::filesystem::path binary = binary_behind(program);
   const std::string subject = (binary == program ? "" : program.string() + "'s interpreter ") + binary.string();
   if (const char* privilege = privilege_gained(binary)) {
     return subject + " " + privilege + ", so the loader ignores LD_PRELOAD; run a plain copy of it, or link it with " +

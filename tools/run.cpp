@@ -4,18 +4,15 @@
 #include <cstring>
 #include <memory>
 
+#include "tools/boehm_clients.hpp"
 #include "tools/command.hpp"
+#include "tools/environment.hpp"
 #include "tools/installation.hpp"
 #include "tools/option_flags.hpp"
 #include "tools/program_file.hpp"
 
 namespace gleaner::tools {
 namespace {
-
-void prepend_to_variable(const char* name, const std::string& item) {
-  const char* others = std::getenv(name);
-  setenv(name, (others != nullptr && *others != '\0' ? item + ':' + others : item).c_str(), 1);
-}
 
 void preload(const std::filesystem::path& library) {
   // The loader has no quoting. It splits LD_PRELOAD at colons and spaces, and LD_LIBRARY_PATH at colons and semicolons.
@@ -32,6 +29,7 @@ int run_program(const OptionFlags& options, std::vector<std::string> command) {
   options.export_to_environment();
   const std::filesystem::path program = find_program(command.front());
   if (const auto obstacle = obstacle_to_preloading(program)) throw Failure(*obstacle, kCannotRunStatus);
+  substitute_libgc(program);
   preload(installed_file("../lib/libgleaner.so"));
 
   std::vector<char*> arguments(command.size() + 1);
