@@ -177,7 +177,7 @@ TEST(Malloc, ADoubleOrInvalidFreeGetsAMessage) {
     std::free(unseen(block));
     std::free(block);
   });
-  expect_message_from([] { std::free(unseen(static_cast<char*>(std::malloc(48)) + 16)); });
+  expect_message_from([] { std::free(unseen(static_cast<char*>(std::malloc(48))) + 16); });
 }
 
 }  // namespace
