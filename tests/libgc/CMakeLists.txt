@@ -1,0 +1,33 @@
+# The clients are built against Debian's libgc-dev and linked with Boehm's library, as other people's binaries are.
+
+find_library(GLEANER_BOEHM_LIBRARY gc REQUIRED)
+find_library(GLEANER_BOEHM_CPP_LIBRARY gccpp REQUIRED)
+
+add_executable(libgc_contracts contracts.c)
+target_link_libraries(libgc_contracts PRIVATE ${GLEANER_BOEHM_LIBRARY} Threads::Threads)
+
+add_library(libgc_cpp_client_object OBJECT cpp_client.cpp)
+foreach(client libgc_cpp_client libgc_cpp_client_with_rpath)
+  add_executable(${client})
+  target_link_libraries(${client} PRIVATE libgc_cpp_client_object ${GLEANER_BOEHM_CPP_LIBRARY} ${GLEANER_BOEHM_LIBRARY})
+endforeach()
+get_filename_component(boehm_folder ${GLEANER_BOEHM_LIBRARY} DIRECTORY)
+target_link_options(libgc_cpp_client_with_rpath PRIVATE LINKER:--disable-new-dtags,-rpath,${boehm_folder})
+
+add_library(custom_kinds_library SHARED custom_kinds.c)
+target_compile_definitions(custom_kinds_library PRIVATE AS_LIBRARY)
+target_link_libraries(custom_kinds_library PRIVATE ${GLEANER_BOEHM_LIBRARY})
+target_link_options(custom_kinds_library PRIVATE LINKER:-z,lazy)
+add_executable(custom_kinds custom_kinds.c)
+target_link_libraries(custom_kinds PRIVATE custom_kinds_library)
+
+gleaner_test_program(libgc_tests SOURCES libgc_test.cpp)
+target_compile_definitions(
+  libgc_tests
+  PRIVATE LIBGC_FOLDER="${GLEANER_LIB_DIR}/gleaner" CONTRACTS="$<TARGET_FILE:libgc_contracts>"
+          CPP_CLIENT="$<TARGET_FILE:libgc_cpp_client>"
+          CPP_CLIENT_WITH_RPATH="$<TARGET_FILE:libgc_cpp_client_with_rpath>" CUSTOM_KINDS="$<TARGET_FILE:custom_kinds>")
+add_dependencies(libgc_tests gleaner_command libgc_contracts libgc_cpp_client libgc_cpp_client_with_rpath custom_kinds)
+
+gleaner_test(libgc COMMAND libgc_tests FILTER -*RealProgram*)
+gleaner_test(libgc.programs COMMAND libgc_tests FILTER *RealProgram*)

@@ -1,0 +1,106 @@
+// Part of contracts.c: threads, the allocation lock and fork.
+
+static void* allocate_actively(void* unused) {
+  void* object = filled(24);
+  provoke(1);
+  return is_filled(object, 0x11, 24) ? object : unused;
+}
+
+static void* block_a_while(void* unused) {
+  CHECK(usleep(2000) == 0);
+  return GC_call_with_gc_active(allocate_actively, unused);
+}
+
+static void* work(void* argument) {
+  atomic_size_t* counter = new_counter();
+  void* held[kMany];
+  fill_with_watched(held, counter);
+  drop_watched(new_counter());
+  CHECK(GC_thread_is_registered() && GC_do_blocking(block_a_while, NULL) != NULL);
+  CHECK(*counter == 0 && is_filled(held[kMany - 1], 0x11, 40) && is_filled(argument, 0x11, 24));
+  pthread_exit(filled(56));
+}
+
+static void* register_and_work(struct GC_stack_base* base, void* argument) {
+  struct GC_stack_base whole;
+  CHECK(GC_get_stack_base(&whole) == GC_SUCCESS && (char*)whole.mem_base >= (char*)base->mem_base);
+  CHECK(!GC_thread_is_registered() && GC_register_my_thread(base) == GC_SUCCESS);
+  CHECK(GC_register_my_thread(base) == GC_DUPLICATE && allocate_actively(NULL) != NULL);
+  CHECK(GC_unregister_my_thread() == GC_SUCCESS && !GC_thread_is_registered());
+  return argument;
+}
+
+static void* foreign_thread(void* argument) { return GC_call_with_stack_base(register_and_work, argument); }
+
+#pragma push_macro("pthread_create")
+#undef pthread_create
+static int create_foreign_thread(pthread_t* thread) { return pthread_create(thread, NULL, foreign_thread, NULL); }
+#pragma pop_macro("pthread_create")
+
+static void threads(void) {
+  pthread_t ours[3], foreign;
+  GC_allow_register_threads();
+  for (size_t i = 0; i < COUNT(ours); ++i) CHECK(pthread_create(&ours[i], NULL, work, filled(24)) == 0);
+  CHECK(create_foreign_thread(&foreign) == 0 && pthread_join(foreign, NULL) == 0 && GC_thread_is_registered());
+  for (size_t i = 0; i < COUNT(ours); ++i) {
+    void* result = NULL;
+    usleep(5000);
+    collect_and_churn();  // Most likely after the thread has ended.
+    CHECK(pthread_join(ours[i], &result) == 0 && is_filled(result, 0x11, 56));
+  }
+}
+
+static atomic_int keep_collecting;
+static void* collect_until_told(void* unused) {
+  do {
+    churn(256 * kKiB);
+    GC_gcollect();
+  } while (keep_collecting);
+  return unused;
+}
+
+static void* reveal_slowly(void* link) {
+  const GC_hidden_pointer hidden = *(volatile GC_hidden_pointer*)link;
+  const GC_word before = GC_get_gc_no();
+  usleep(500);
+  CHECK(GC_get_gc_no() == before && *(volatile GC_hidden_pointer*)link == hidden);
+  return hidden != 0 ? GC_REVEAL_POINTER(hidden) : NULL;
+}
+
+static void allocation_lock(void) {
+  static GC_hidden_pointer link;
+  pthread_t collector;
+  keep_collecting = 1;
+  CHECK(pthread_create(&collector, NULL, collect_until_told, NULL) == 0);
+  for (const GC_word goal = GC_get_gc_no() + 10; GC_get_gc_no() < goal; usleep(200)) {
+    void* object = filled(24);
+    GC_general_register_disappearing_link((void**)&link, object);
+    link = GC_HIDE_POINTER(object);
+    GC_reachable_here(object);
+    object = GC_call_with_alloc_lock(reveal_slowly, &link);
+    CHECK(object == NULL || is_filled(object, 0x11, 24));
+  }
+  keep_collecting = 0;
+  CHECK(pthread_join(collector, NULL) == 0);
+}
+
+static void forking(void) {
+  pthread_t collector;
+  GC_set_handle_fork(1);
+  keep_collecting = 1;
+  CHECK(pthread_create(&collector, NULL, collect_until_told, NULL) == 0);
+  void* kept = filled(24);
+  for (int round = 0; round < 3; ++round) {
+    const pid_t child = fork();
+    if (child == 0) {
+      atomic_size_t* counter = new_counter();
+      drop_watched(counter);
+      collect_and_churn();
+      _exit(most(*counter) && is_filled(kept, 0x11, 24) ? 0 : 1);
+    }
+    int status = -1;
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+  }
+  keep_collecting = 0;
+  CHECK(pthread_join(collector, NULL) == 0);
+}
