@@ -196,6 +196,8 @@ void configure() {
                      .throughput = plan().sizes_for_throughput,
                      .leaks_only = leaks_only,
                      .headroom = runtime::guest::headroom_scale()});
+    // A guest's programs size the heap so that a short run is never collected at all.
+    if (runtime::guest::is_attached() && options.min_heap != 0) policy.give_up_generations();
     configured = true;
     whole_heap.last_end = last_collection = platform::now();
     if (!cycle::is_marking()) used_after_collection = ledger.used();
