@@ -183,7 +183,7 @@ void preclean(const Limit& limit) {
 bool settle_unreached(const Pause& pause, const Marker::Job& job) {
   if (std::exchange(state.past_remark, true)) return true;
   whole_heap.unreached.begin(pause, nullptr);
-  return whole_heap.unreached.run(job);
+  return options.fault != runtime::Fault::second_remark && whole_heap.unreached.run(job);
 }
 
 const char* remark(Policy& policy) {

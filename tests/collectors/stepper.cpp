@@ -15,6 +15,7 @@ bool start_cycle(bool hurried) {
   bool tracking = false;
   with_quiet_heap([&] {
     runtime::options.max_pause = hurried ? Duration(2us) : Duration(1s);
+    runtime::options.fault = hurried ? runtime::Fault::second_remark : runtime::Fault::none;
     tracking = cards::start_tracking() == nullptr;
     if (tracking) cycle::start("test");
   });

@@ -100,10 +100,12 @@ struct Trial {
   Source source;
   bool hurried;
   bool young_between;
+  /// Windows count from there, and not from the start.
+  bool after_first_remark;
 };
 
 /// Moves one prize to each place after `window` steps. Gives false if the cycle was over by then.
-bool try_window(const Trial& trial, int window, bool& saw_second_remark) {
+bool try_window(const Trial& trial, int window) {
   World world;
   std::atomic<int>& destroyed = new_counter();
   const std::size_t count = places().size();
@@ -123,8 +125,11 @@ bool try_window(const Trial& trial, int window, bool& saw_second_remark) {
   const std::uint64_t cycles = stats().concurrent_cycles;
   EXPECT_TRUE(start_cycle(trial.hurried));
   bool running = true;
+  if (trial.after_first_remark) {
+    while (running && !allocates_marked()) running = step_cycle();
+    EXPECT_TRUE(running) << "the cycle had only one remark";
+  }
   for (int step = 0; step < window && running; ++step) running = step_cycle();
-  saw_second_remark |= allocates_marked();
   leaving_no_trace([&] {
     for (std::size_t index = 0; index < count; ++index) {
       Prize* prize = trial.source == Source::weak_reference ? watched[index].get() : nullptr;
@@ -161,12 +166,13 @@ class Windows : public testing::TestWithParam<std::tuple<Source, bool, bool>> {}
 
 TEST_P(Windows, NoWriteLosesAnObject) {
   const auto [source, hurried, young_between] = GetParam();
-  bool saw_second_remark = false;
-  int window = 0;
-  while (try_window({source, hurried, young_between}, window, saw_second_remark) && !HasFailure())
-    window += 1 + window / 12;
-  EXPECT_GE(window, 7) << "the cycle had too few steps";
-  EXPECT_EQ(saw_second_remark, hurried);
+  for (const bool after_first_remark : {false, true}) {
+    if (after_first_remark && !hurried) continue;
+    int window = 0;
+    while (try_window({source, hurried, young_between, after_first_remark}, window) && !HasFailure())
+      window += 1 + window / 8;
+    EXPECT_GE(window, after_first_remark ? 4 : 7) << "the cycle had too few steps";
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(Cycle, Windows,
