@@ -41,6 +41,8 @@ struct State {
   /// In this round: the size of the written pages.
   Bytes rewritten = 0;
   bool gave_in = false;
+  /// Allocators spend most of their time waiting.
+  bool behind = false;
 };
 constinit State state;
 constinit platform::OwnVector<Pages> dirty;
@@ -56,8 +58,8 @@ Duration remark_budget() {
 
 Marker::Job concurrent_job(const Limit& limit) {
   // Threads that wait for the marker leave their processors to it.
-  const bool behind = ledger.used() >= ledger.pacing_trigger;
-  return {.workers = behind ? std::max(pause_workers(), concurrent_workers()) : concurrent_workers(),
+
+  return {.workers = state.behind ? std::max(pause_workers(), concurrent_workers()) : concurrent_workers(),
           .concurrent = true,
           .limit = limit};
 }
@@ -224,6 +226,7 @@ void start(const char* cause) {
 
 Progress step(Policy& policy, const Limit& limit) {
   const char* failure = nullptr;
+  state.behind = is_outrun() || policy.delay(ledger.used(), 64_KiB) >= std::chrono::microseconds(100);
   event().begin_phase();
   switch (state.step) {
     case Step::idle:

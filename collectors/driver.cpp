@@ -70,6 +70,7 @@ void release_spare_memory() {
   runtime::release_empty_pages();
   while (block_pool::trim(0, 16_MiB)) {
   }
+  block_pool::release_untouched();
 }
 
 /// Collects a heap that has gone quiet, and again while that leaves garbage behind for destructors or the quarantine.
@@ -115,6 +116,7 @@ void serve(ServiceThread& self) {
   IdleWatch watch;
   Duration sleep{};
   do {
+    block_pool::populate_ahead();
     for (unsigned spins = 0; waiters != 0; ++spins) spins < 1000 ? platform::spin_pause() : void(self.wait(200us));
     const platform::Locked guard(lock);
     const runtime::ProtectedReads reads;
@@ -231,6 +233,10 @@ void start() {
 void on_first_type() {
   scrub_limit = kUnlimited;
   ledger.used_trigger = std::min<Bytes>(ledger.used_trigger, ledger.used() + kFirstCheckpoint);
+}
+
+void on_fresh_memory() {
+  if (background.running() && pause_workers() > 1) background.wake();
 }
 
 void checkpoint(Bytes upcoming) {

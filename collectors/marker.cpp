@@ -47,12 +47,8 @@ struct Lookup {
     return item_for(base + round_down(offset, kBlockBytes) + index_at(offset, shape) * size, size,
                     shape >> kFlagsShift);
   }
-  /// Pushes the object if this call marks it. There is room for one more item.
-  Word* claim(Word state, Word item, Word* top) const {
-    if (!life::change_if(*Address(state).as<Life>(), bit, bit, 0, false)) return top;
-    *top = item;
-    return top + (item != 0 ? 1 : 0);
-  }
+  /// False if it was marked already, or is not in use.
+  [[nodiscard]] bool mark(Word state) const { return life::change_if(*Address(state).as<Life>(), bit, bit, 0, false); }
 
   const Life bit;
   const Word checked;
@@ -142,7 +138,9 @@ bool Tracer::flush() {
     Item* top = stack_.end();
     for (; unmarked != 0; unmarked &= unmarked - 1) {
       const auto index = static_cast<std::size_t>(__builtin_ctzll(unmarked));
-      top = lookup.claim(states[index], items[index], top);
+      if (!lookup.mark(states[index])) continue;
+      *top = items[index];
+      top += items[index] != 0 ? 1 : 0;
     }
     stack_.set_end(top);
   }
@@ -166,17 +164,24 @@ void Tracer::follow_narrowly() {
   const Bytes heap_size = heap.size;
   Item* bottom = stack_.begin();
   Item* top = stack_.end();
+  // The last pointer that led to a push. If it is that object's address, as it mostly is, the processor can go on to
+  // read the object on a predicted branch, before the lookup that gives the same address has ended.
+  Word latest = 0;
   for (unsigned steps = 0; steps < 256 && top != bottom && top < bottom + kNarrow && top[-1] >> kSizeShift <= kLongest;
        ++steps) {
     const Range object = range_of(*--top);
-    for (Address where = object.begin; where < object.end; where += sizeof(Word)) {
-      const Bytes offset = (where.load() & kAddressMask) - lookup.base;
+    const Address start(platform::predicted(object.begin.value(), latest));
+    for (Bytes at = 0; at < object.size(); at += sizeof(Word)) {
+      const Word word = (start + at).load();
+      const Bytes offset = (word & kAddressMask) - lookup.base;
       if (offset >= heap_size) continue;
       const Word shape = lookup.shape_at(offset);
-      if (lookup.is_usual(shape)) [[likely]] {
-        top = lookup.claim(lookup.state_at(offset, shape), lookup.item_at(offset, shape), top);
-      } else if (words_[count_++] = where.load(); count_ >= kBatchWords) {
-        steps = 256;
+      if (!lookup.is_usual(shape)) [[unlikely]] {
+        words_[count_++] = word;
+        if (count_ >= kBatchWords) steps = 256;
+      } else if (lookup.mark(lookup.state_at(offset, shape)) && (shape >> Lookup::kFlagsShift & Shape::kScanned) != 0) {
+        *top++ = lookup.item_at(offset, shape);
+        latest = word;
       }
     }
   }
@@ -217,7 +222,7 @@ bool Tracer::follow(const Limit& limit) {
     }
     if (ready.empty() && stack_.size() < kNarrow) follow_narrowly();
     if (stack_.size() >= kNarrow) {
-      if (scanned_ >= kRecruitAfter && this == marker_.tracers_[0]) recruit();
+      recruit_if_worthwhile();
       if (marker_.hungry_.load(std::memory_order_relaxed) != 0) share();
     }
 
@@ -239,6 +244,12 @@ bool Tracer::follow(const Limit& limit) {
     ready = upcoming;
   }
   return true;
+}
+
+void Tracer::recruit_if_worthwhile() {
+  if (scanned_ < kRecruitAfter || this != marker_.tracers_[0]) return;
+  scanned_ = 0;
+  recruit();
 }
 
 /// Offers the older half of the stack, which is nearer the roots and so holds more work.
@@ -287,7 +298,7 @@ bool Marker::scan_large(Tracer& tracer) {
     has_large_ = !large_.empty();
   }
   tracer.scanned_ += kRecruitAfter / 16;
-  if (tracer.scanned_ >= kRecruitAfter && &tracer == tracers_[0]) recruit();
+  tracer.recruit_if_worthwhile();
   tracer.scan(piece.range, piece.unaligned);
   return true;
 }
@@ -298,7 +309,10 @@ bool Marker::find_work(Tracer& thief, const Job& job) {
   --busy_;
   ++hungry_;
   bool found = false;
-  for (unsigned spins = 1; !found && busy_ != 0 && !stopped_; ++spins) {
+  // A helper that finds nothing for long leaves its processor to others, and is recruited again if the work widens.
+  constexpr unsigned kHelperSpins = 2048;
+  const bool leader = &thief == tracers_[0];
+  for (unsigned spins = 1; !found && busy_ != 0 && !stopped_ && (leader || spins < kHelperSpins); ++spins) {
     for (Tracer* victim : std::span(tracers_.data(), job.workers)) {
       if (found || (!victim->has_loot_ && !has_large_)) continue;
       ++busy_;

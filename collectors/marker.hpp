@@ -62,6 +62,7 @@ class alignas(64) Tracer {
   void claim_unusual(Bytes offset, Shape shape);
   /// Scans until its stack is empty. False if the limit came first.
   bool follow(const Limit& limit);
+  void recruit_if_worthwhile();
   void share();
   bool steal_from(Tracer& victim);
 

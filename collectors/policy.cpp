@@ -9,7 +9,7 @@ namespace {
 using namespace std::chrono_literals;
 
 /// Of the live bytes. It keeps the peak near that of Boehm's collector, whose objects are bigger.
-constexpr double kHeadroomShare = 0.75;
+constexpr double kHeadroomShare = 0.875;
 /// Half of a typical last-level cache. A bigger nursery is allocated from memory, which costs what fewer pauses gain.
 constexpr Bytes kLargestFloor = 16_MiB;
 constexpr Bytes kSmallestEden = 512_KiB;
@@ -45,10 +45,16 @@ Bytes Policy::survivor_space() const { return eden() / std::max(goals_.survivor_
 Bytes Policy::heap_goal() const {
   const Bytes room = generational_ ? std::max(headroom(), eden() + eden() / 2 + 2 * survivor_space()) : headroom();
   const Bytes kept = live_ + doomed_;
-  const Bytes wanted = std::max(lasting_ + doomed_ + room, kept + room / 2);
+  const Bytes wanted = std::max(lasting_ + doomed_ + room, kept + std::clamp(runway_, room / 2, room));
   // Near the limit, leave room for what fragmentation takes, but not so little that collections never end.
   const Bytes ceiling = std::max(goals_.max_heap - goals_.max_heap / 8, kept + std::max(kept / 16, kSmallestEden));
   return std::min(std::max(wanted, goals_.min_heap), ceiling);
+}
+
+unsigned Policy::fill_limit(Bytes scanned_live) const {
+  // Old objects beside new ones are scanned in each young pause, so spend half of the headroom on keeping them apart.
+  const Bytes spread = scanned_live + headroom() / 2;
+  return generational_ ? static_cast<unsigned>(std::clamp<Bytes>((8 * scanned_live + spread / 2) / spread, 3, 6)) : 7;
 }
 
 Bytes Policy::cycle_start() const {
@@ -152,7 +158,7 @@ bool Policy::try_generations(bool needed) {
 
 void Policy::after_whole(const WholeSample& sample) {
   // While a heap is being built everything survives, which says nothing of what comes next.
-  if (sample.freed < sample.live / 8) wait_ = std::min(wait_, next_wait_ = 1);
+  if (sample.live > live_ + live_ / 4) wait_ = std::min(wait_, next_wait_ = 1);
   const bool found_little = sample.freed + sample.doomed < (goals_.leaks_only ? 1_MiB : sample.live / 4);
   const bool grew = sample.live > live_ + live_ / 4;
   idle_factor_ =

@@ -72,6 +72,9 @@ class Policy {
   [[nodiscard]] Bytes survivor_space() const;
   [[nodiscard]] unsigned tenuring_age() const { return tenuring_age_; }
 
+  /// In eighths: how full a block may be for new objects that hold pointers to go into it.
+  [[nodiscard]] unsigned fill_limit(Bytes scanned_live) const;
+
   /// The bytes in use by which the whole heap should have been collected.
   [[nodiscard]] Bytes heap_goal() const;
   [[nodiscard]] Bytes cycle_start() const;

@@ -82,8 +82,6 @@ void set_triggers() {
   ledger.pacing_trigger = outrun ? 0 : cycle::is_marking() ? policy.heap_goal() : kUnlimited;
   ledger.allocated_trigger =
       options.collect_every != 0 ? allocated_after_collection + options.collect_every : kUnlimited;
-  // Old objects beside new ones are scanned in each young pause.
-  ledger.fill_limits[0] = policy.generational() ? 6 : 7;
   block_pool::expect(has_anything_to_collect() && !policy.goals().leaks_only ? policy.heap_goal() : 0);
 }
 
@@ -108,6 +106,7 @@ void after_trace() {
 bool sweep(const Limit& limit) {
   if (!whole_heap.sweeping) return true;
   if (!whole_heap.sweep(policy, limit)) return false;
+  ledger.fill_limits[0] = policy.fill_limit(whole_heap.scanned_live);
   used_after_collection = std::min(ledger.used(), whole_heap.sample.live + whole_heap.sample.doomed);
   if (policy.generational()) block_pool::for_each_spare_run([](Range run) { chores.to_unprotect.push_back(run); });
   chores.choose_regions =

@@ -107,6 +107,7 @@ bool WholeHeap::sweep(Policy& policy, const Limit& limit) {
   marker.reset();
   const runtime::SweepTotals totals = runtime::finish_sweep();
   ledger.live_bytes = sample.live = totals.live;
+  scanned_live = totals.live - totals.live_pointer_free;
   sample.doomed = totals.doomed;
   sample.freed = totals.freed;
   sample.pause = event.total_pause;

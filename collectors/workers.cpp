@@ -76,8 +76,8 @@ void run_together(unsigned workers, FunctionRef<void(unsigned)> job) {
 }
 
 void recruit() {
-  if (wanted <= 1 || door.load(std::memory_order_relaxed) != 0) return;
-  door.store(kOpen, std::memory_order_release);
+  if ((door.load(std::memory_order_relaxed) & ~kOpen) + 1 >= wanted) return;
+  door.fetch_or(kOpen, std::memory_order_release);
   for (unsigned index = 0; index + 1 < wanted; ++index) helpers[index].wake();
 }
 

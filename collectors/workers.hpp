@@ -16,7 +16,8 @@ unsigned concurrent_workers();
 /// Call it outside any NoStop, and not as the collector.
 void start_workers();
 
-/// Runs `job(0)`. Once that calls recruit(), up to `workers - 1` others run it with their own numbers. Returns when all
+/// Runs `job(0)`. Once that calls recruit(), up to `workers - 1` others run it with their own numbers, and again
+/// if it recruits after they have returned. Returns when all
 /// have returned.
 void run_together(unsigned workers, FunctionRef<void(unsigned worker)> job);
 /// Waking a thread costs as much as marking thousands of objects, so a job asks only once it has proved big enough.

@@ -38,6 +38,10 @@ void release(Range range) {
   }
 }
 
+void populate(Range range) {
+  if (!range.empty()) raw_syscall(SYS_madvise, range.begin.value(), range.size(), MADV_POPULATE_WRITE);
+}
+
 void prefer_huge_pages(Range range, bool prefer) {
   raw_syscall(SYS_madvise, range.begin.value(), range.size(), prefer ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
 }

@@ -12,6 +12,8 @@ Range reserve(Bytes size, Bytes alignment, Address hint = {});
 [[nodiscard]] bool commit_read_only(Range range);
 /// Gives whole pages back to the system. Afterwards they read as zero, even where the kernel refused.
 void release(Range range);
+/// Brings pages in as a write would, and leaves their contents alone.
+void populate(Range range);
 void prefer_huge_pages(Range range, bool prefer);
 /// RLIMIT_AS, or the size of the address space.
 Bytes address_space_limit();

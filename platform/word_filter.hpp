@@ -5,6 +5,12 @@
 
 namespace gleaner::platform {
 
+/// Gives `value`. If `guess` is mostly equal to it and is known sooner, what follows need not wait for `value`.
+inline Word predicted(Word value, Word guess) {
+  asm("cmp %[value], %[guess]; je 1f; mov %[value], %[guess]; 1:" : [guess] "+r"(guess) : [value] "r"(value) : "cc");
+  return guess;
+}
+
 /// The filter may read and write this many words past the last.
 inline constexpr std::size_t kFilterSlack = 8;
 

@@ -14,7 +14,7 @@ using platform::Locked;
 /// A run is zeroed when it is taken, and should still be in the first-level cache when it is used.
 constexpr Bytes kLongestRun = 2_KiB;
 /// No more lines than the processor can wait for at once.
-constexpr Bytes kMostPrefetched = 1_KiB;
+constexpr Bytes kMostPrefetched = 1536;
 constexpr Bytes kFirstAppetite = 512;
 
 /// Claims more slots of the class's current block.
@@ -41,45 +41,12 @@ constexpr Bytes kFirstAppetite = 512;
            .end = slots.life + slot_class.next_slot,
            .address = slots[first].address,
            .slot_size = static_cast<std::uint16_t>(slots.size),
-           .longest_run = static_cast<std::uint16_t>(std::max<Bytes>(longest * slots.count / kBlockBytes, 1)),
+           .stride = static_cast<std::uint16_t>(std::clamp<Bytes>(longest * slots.count / kBlockBytes, 1, 64)),
            .appetite = static_cast<std::uint16_t>(appetite),
            .pristine = heap.blocks[slots.block].pristine,
            .active = true};
   if (slot_class.next_slot == slots.count) slot_class.current = kNoBlock;
   return true;
-}
-
-/// The first state from `from` on that is free, or is not, and at most `end`.
-Life* skip_until(Life* from, Life* end, bool free) {
-  for (; from < end; from += platform::kVectorBytes) {
-    const unsigned found = platform::lanes(platform::load_bytes(from) == 0) ^ (free ? 0 : 0xffff);
-    if (found != 0) return std::min(from + std::countr_zero(found), end);
-  }
-  return end;
-}
-
-/// Takes the claim's next run of free slots, hands out its first, and leaves the rest to the inline path.
-[[gnu::always_inline]] inline Address take_run(ThreadHeap& thread, std::size_t id) {
-  Claim& claim = thread.claims[id];
-  Life* first = skip_until(claim.next, claim.end, true);
-  if (first == claim.end) return {};
-  Life* end = skip_until(first, std::min(claim.end, first + claim.longest_run), false);
-
-  const Bytes size = claim.slot_size;
-  const auto count = static_cast<Bytes>(end - first);
-  const Address start = claim.address + static_cast<Bytes>(first - claim.next) * size;
-  claim.next = end;
-  claim.address = start + count * size;
-  if (!claim.pristine) zero_slot(start, count * size);
-  // What comes next arrives while the program fills this run.
-  for (Bytes ahead = 0; ahead < std::min<Bytes>(count * size + 128, kMostPrefetched); ahead += 64)
-    __builtin_prefetch((claim.address + ahead).as(), 1);
-  std::atomic_signal_fence(std::memory_order_release);  // With x86's order of stores: markers see no stale trailer.
-  platform::fill_bytes(first, heap.new_life, count);
-  thread.cursors[id] = (start + size).value() - (count - 1) * detail::cursor_count_unit;
-  thread.unsettled += count * size;
-  thread.credit -= static_cast<std::int64_t>(count * size);
-  return start;
 }
 
 Address take_slot(SlotClass& slot_class) {
@@ -89,15 +56,11 @@ Address take_slot(SlotClass& slot_class) {
     return Address::of(slot);
   }
   if (slot_class.id >= thread.claims.size()) thread.claims.resize(slot_class.id + 1);
-  Address start;
-  while (!(start = take_run(thread, slot_class.id))) {
+  Claim& claim = thread.claims[slot_class.id];
+  while (claim.ready == 0 && !prepare_slots(thread, claim)) {
     if (!renew_claim(thread, slot_class)) return {};
   }
-  if (options.verify) {
-    const Slot slot = heap.find(start);
-    record_births(slot.block, slot.index, static_cast<unsigned>(thread.claims[slot_class.id].next - slot.life));
-  }
-  return start;
+  return take_run(claim, thread.cursors[slot_class.id]);
 }
 
 /// Sweeps until `satisfied()` or a block is freed. The bound keeps one allocation short, and lets the heap grow by at
@@ -169,12 +132,50 @@ Address allocate_large(SlotClass& slot_class, Bytes size, Bytes alignment, bool 
   return start;
 }
 
-Address allocate_from_claim(std::size_t cursor) {
-  const NoStop no_stop;
-  ThreadHeap& thread = *allocating_heap;
-  const bool ready =
-      cursor < thread.claims.size() && thread.credit > 0 && static_cast<std::int64_t>(thread.cursors[cursor]) >= 0;
-  return ready ? take_run(thread, cursor) : Address();
+bool prepare_slots(ThreadHeap& thread, Claim& claim) {
+  const Bytes size = claim.slot_size;
+  Life* states = nullptr;
+  while (claim.ready == 0) {
+    if (claim.next == claim.end) return false;
+    const auto count = static_cast<unsigned>(std::min<std::ptrdiff_t>(claim.end - claim.next, claim.stride));
+    states = std::exchange(claim.next, claim.next + count);
+    claim.ready_address = std::exchange(claim.address, claim.address + count * size);
+    claim.ready = life::kIsFree.find(states, count);
+  }
+
+  // Each slot is zeroed before its state is set, and x86 keeps that order, so a marker sees no stale trailer.
+  const Life fresh = heap.new_life;
+  const Address start = claim.ready_address;
+  const std::uint64_t ready = claim.ready;
+  Bytes taken = 0;
+  if (size <= 32 && (ready & (ready + 1)) != 0) {
+    // Small holes, whose lengths no branch predictor could guess.
+    for (std::uint64_t rest = ready; rest != 0; rest &= rest - 1, taken += size) {
+      const auto index = static_cast<Bytes>(__builtin_ctzll(rest));
+      zero_slot(start + index * size, size);
+      std::atomic_signal_fence(std::memory_order_release);
+      states[index] = fresh;
+    }
+  } else {
+    platform::for_each_bit_run(ready, [&](unsigned index, unsigned count) {
+      if (!claim.pristine) zero_slot(start + index * size, count * size);
+      std::atomic_signal_fence(std::memory_order_release);
+      platform::fill_bytes(states + index, fresh, count);
+      taken += count * size;
+    });
+  }
+  // What comes next arrives while the program fills these.
+  for (Bytes ahead = 0; ahead < std::min(claim.address - start, kMostPrefetched); ahead += 64) {
+    __builtin_prefetch((claim.address + ahead).as(), 1);
+  }
+  if (options.verify) {
+    const Slot first = heap.find(start);
+    platform::for_each_bit_run(
+        ready, [&](unsigned index, unsigned count) { record_births(first.block, first.index + index, count); });
+  }
+  thread.unsettled += taken;
+  thread.credit -= static_cast<std::int64_t>(taken);
+  return true;
 }
 
 Address allocate_collected(const Type& type, Bytes bytes, Bytes alignment) {

@@ -47,8 +47,29 @@ BlockIndex block_with_room(SlotClass& slot_class, unsigned fill_limit);
 /// An object of its own blocks, of exactly `size` bytes.
 Address allocate_large(SlotClass& slot_class, Bytes size, Bytes alignment, bool zeroed);
 
+/// Makes the claim's next free slots ready. False if it has none left.
+bool prepare_slots(ThreadHeap& thread, Claim& claim);
+
+/// Hands out the first of the claim's next run of ready slots, and leaves the rest to the inline path.
+inline Address take_run(Claim& claim, std::uint64_t& cursor) {
+  const auto first = static_cast<Bytes>(__builtin_ctzll(claim.ready));
+  const auto count = static_cast<Bytes>(std::countr_one(claim.ready >> first));
+  claim.ready &= claim.ready + (std::uint64_t{1} << first);
+  const Address start = claim.ready_address + first * claim.slot_size;
+  cursor = (start + claim.slot_size).value() - (count - 1) * detail::cursor_count_unit;
+  return start;
+}
+
 /// The next slot of the class with this cursor if the thread has one in reach, or null.
-Address allocate_from_claim(std::size_t cursor);
+[[gnu::always_inline]] inline Address allocate_from_claim(std::size_t cursor) {
+  const NoStop no_stop;
+  ThreadHeap& thread = *allocating_heap;
+  if (cursor >= thread.claims.size() || static_cast<std::int64_t>(thread.cursors[cursor]) < 0) return {};
+  Claim& claim = thread.claims[cursor];
+  if (claim.ready == 0 && (thread.credit <= 0 || !prepare_slots(thread, claim))) return {};
+  return take_run(claim, thread.cursors[cursor]);
+}
+
 /// A zeroed slot of more than `bytes` for an array type, or of `bytes` for another.
 Address allocate_collected(const Type& type, Bytes bytes, Bytes alignment);
 

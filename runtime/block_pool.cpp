@@ -4,6 +4,7 @@
 #include "platform/own_memory.hpp"
 #include "platform/pages.hpp"
 #include "runtime/block_bitmap.hpp"
+#include "runtime/collector.hpp"
 
 namespace gleaner::runtime::block_pool {
 namespace {
@@ -13,6 +14,7 @@ using platform::Locked;
 constexpr Bytes kLargestChunk = BlockBitmap::kBits * kBlockBytes;
 /// A heap this small stays in small pages, so that a small program stays small.
 constexpr Bytes kHugePagesFrom = 2_MiB;
+constexpr Bytes kPopulatedAhead = 2 * kHugePageBytes;
 constexpr unsigned kNone = BlockBitmap::kBits;
 
 struct Chunk {
@@ -25,6 +27,8 @@ struct Chunk {
   BlockBitmap unused;
   /// Unused and resident.
   BlockBitmap spare;
+  /// Taking blocks below this asks for no more pages to be brought in ahead.
+  Address populated{};
 
   [[nodiscard]] unsigned index_of(Address address) const {
     return static_cast<unsigned>((address - range.begin) / kBlockBytes);
@@ -41,6 +45,7 @@ constinit std::array<bool, 2> arena_created{};
 constinit platform::OwnVector<Chunk*> chunks;  // In address order.
 constinit std::atomic<Bytes> in_use{0}, spare_bytes{0}, expected{0};
 constinit Bytes peak_in_use = 0;
+constinit std::array<Range, 2> wanted_ahead{};
 
 void add(std::atomic<Bytes>& counter, Bytes delta) {
   counter.store(counter.load(std::memory_order_relaxed) + delta, std::memory_order_relaxed);
@@ -135,6 +140,13 @@ Run cut(Chunk& chunk, unsigned begin, unsigned end) {
       chunk.unused.next(end, false) >= end + kStretch) {
     set_huge_pages(chunk, true);
   }
+  if (chunk.huge_pages && dirty.empty() && chunk.part(begin, end).end > chunk.populated) {
+    // Half way through what is being populated, ask for the next part.
+    const Address next = chunk.part(begin, end).end.up(kHugePageBytes);
+    chunk.populated = next + kPopulatedAhead / 2;
+    wanted_ahead[half_of(chunk.range.begin)] = Range::sized(next, kPopulatedAhead).within(chunk.range);
+    collector::on_fresh_memory();
+  }
   return account({chunk.part(begin, end), dirty});
 }
 
@@ -212,6 +224,25 @@ bool trim(Bytes keep, Bytes most) {
   release_spare(std::min(saturating_sub(spare_bytes, keep), most));
   peak_in_use = bytes_held();
   return spare_bytes > keep;
+}
+
+void populate_ahead() {
+  for (Range& wanted : wanted_ahead) {
+    lock.lock();
+    const Range range = std::exchange(wanted, {});
+    lock.unlock();
+    platform::populate(range);
+  }
+}
+
+void release_untouched() {
+  const Locked guard(lock);
+  wanted_ahead = {};
+  for (Chunk* chunk : chunks) {
+    if (!std::exchange(chunk->populated, {})) continue;
+    set_huge_pages(*chunk, false);
+    chunk->unused.for_each_run([&](unsigned begin, unsigned end) { platform::release(chunk->part(begin, end)); });
+  }
 }
 
 void release_pages(Range pages) {

@@ -31,6 +31,10 @@ void give_back(Range run);
 
 /// Returns spare blocks to the system, at most about `most` bytes. Says whether more than `keep` bytes are still spare.
 bool trim(Bytes keep, Bytes most);
+/// Has the kernel clear the pages that the heap is about to grow into, which spares the allocator the wait.
+void populate_ahead();
+/// After a complete trim(): releases what that, or a huge page, brought in and no block has used.
+void release_untouched();
 /// Releases whole pages inside a block that is in use.
 void release_pages(Range pages);
 /// Calls `visit` for each run of unused, resident blocks that write tracking covers. It must not call back.

@@ -37,7 +37,8 @@ void drop_runs(ThreadHeap& thread) {
   Bytes unused = 0;
   for (const std::uint32_t id : thread.active_classes) {
     const auto cursor = static_cast<std::int64_t>(std::exchange(thread.cursors[id], 0));
-    if (cursor < 0) unused += static_cast<Bytes>(-(cursor >> 48)) * class_with_id(id).slot_size;
+    const std::int64_t slots = (cursor < 0 ? -(cursor >> 48) : 0) + std::popcount(thread.claims[id].ready);
+    unused += static_cast<Bytes>(slots) * thread.claims[id].slot_size;
     thread.claims[id] = {.appetite = static_cast<std::uint16_t>(thread.claims[id].appetite / 2)};
   }
   thread.active_classes.clear();

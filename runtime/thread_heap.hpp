@@ -21,12 +21,16 @@ struct CachedSlot {
 };
 
 /// Slots of one block whose free ones only this thread may take.
-struct Claim {
+struct alignas(64) Claim {
+  /// Slots that are zeroed and young but in no run yet: a bit for each, counted from `ready_address`.
+  std::uint64_t ready = 0;
+  Address ready_address{};
+  /// Slots that it has yet to look at, `stride` at a time.
   Life* next = nullptr;
   Life* end = nullptr;
   Address address{};  // Of `next`.
   std::uint16_t slot_size = 0;
-  std::uint16_t longest_run = 0;
+  std::uint16_t stride = 0;
   /// How much to claim next time. It starts small, so that threads share the block of a seldom-used type.
   std::uint16_t appetite = 0;
   bool pristine = false;

@@ -137,8 +137,6 @@ SlotClass& class_for(const Type& type, Bytes bytes, Bytes alignment) {
   return type.classes[index];
 }
 
-SlotClass& class_with_id(std::size_t id) { return *classes[id]; }
-
 void for_each_class(FunctionRef<void(SlotClass&)> visit) {
   const std::size_t count = class_count.load(std::memory_order_acquire);
   for (std::size_t id = kArrayClasses; id < count; ++id) visit(*classes[id]);

@@ -72,7 +72,6 @@ const Type& explicit_type(Kind kind);
 const Type* type_of(detail::type_info& info);
 /// The class whose slots hold more than `bytes` at this alignment.
 SlotClass& class_for(const Type& type, Bytes bytes, Bytes alignment);
-SlotClass& class_with_id(std::size_t id);
 void for_each_class(FunctionRef<void(SlotClass&)> visit);
 
 inline SlotClass& class_of(BlockIndex block) { return *heap.blocks[block].slot_class.load(std::memory_order_acquire); }

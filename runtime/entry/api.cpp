@@ -28,11 +28,11 @@ void count_reference() { runtime::ledger.reference_weight += kReferenceWeight; }
 extern "C" {
 
 void* gleaner_allocate(type_info* type, std::size_t bytes, std::size_t cursor) noexcept {
-  if (const Address slot = runtime::allocate_from_claim(cursor)) return slot.as();
   // Each failed take counts up, and must not come round to look like a run.
   if (static_cast<std::int64_t>(__atomic_load_n(&gleaner_cursors[cursor], __ATOMIC_RELAXED)) > 0) {
     __atomic_store_n(&gleaner_cursors[cursor], 0, __ATOMIC_RELAXED);
   }
+  if (const Address slot = runtime::allocate_from_claim(cursor)) return slot.as();
   return gleaner_allocate_aligned(type, type->slot_size != 0 ? type->slot_size : bytes, type->alignment);
 }
 
