@@ -48,6 +48,7 @@ constinit platform::OwnVector<Candidate*> candidates;
 constinit std::array<platform::OwnVector<Candidate*>, 2> by_region;
 constinit runtime::BlockSpan to_scan{};
 constinit bool ready = false;
+constinit unsigned missed_turns = 0;
 constinit Predictor cost_per_unit(std::chrono::microseconds(1));
 
 Candidate** entry_for(Address address) {
@@ -128,14 +129,20 @@ bool build_remembered_sets(const Limit& limit) {
   std::sort(candidates.begin(), candidates.end(),
             [](const Candidate* a, const Candidate* b) { return a->yield() < b->yield(); });
   ready = true;
+  missed_turns = 0;
   return true;
 }
 
 void abandon() {
-  // The sweep that follows lists their blocks again.
+  // The next whole-heap sweep lists their blocks again.
   for (Candidate* candidate : candidates) drop(candidate);
   candidates.reset();
   ready = false;
+}
+
+void miss_turn() {
+  constexpr unsigned kMostMissed = 16;
+  if (++missed_turns > kMostMissed) abandon();
 }
 
 bool has_candidates() { return !candidates.empty(); }
@@ -157,6 +164,7 @@ void take(Duration budget, CollectionSet& set) {
   } while (!candidates.empty() && cost_per_unit.predict(set.work + candidates.back()->work()) <= budget);
   set.predicted = cost_per_unit.predict(set.work);
   ready = !candidates.empty();
+  missed_turns = 0;
 }
 
 void learn(const CollectionSet& set, Duration took) { cost_per_unit.learn(set.work, took); }

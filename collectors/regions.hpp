@@ -19,6 +19,9 @@ bool build_remembered_sets(const Limit& limit);
 /// Gives the candidates back to the allocator.
 void abandon();
 
+/// Nothing could move in this pause. The sets grow meanwhile, so after a few such pauses they are abandoned.
+void miss_turn();
+
 [[nodiscard]] bool has_candidates();
 /// Whether the next young pause should be a mixed one.
 [[nodiscard]] bool is_ready();

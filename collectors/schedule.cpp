@@ -55,7 +55,7 @@ bool has_anything_to_collect() {
 }
 
 Bytes eden() { return regions::is_ready() ? std::min(policy.eden(), kMixedEden) : policy.eden(); }
-Bytes eden_used() { return saturating_sub(ledger.used() + ledger.reference_weight, used_after_collection); }
+Bytes eden_used() { return saturating_sub(ledger.used() + ledger.extra_weight, used_after_collection); }
 bool young_is_possible() { return policy.generational() && cycle::allows_young() && !whole_heap.must_unmark; }
 
 /// Short pauses are cheaper than a cycle. A program that only leaks is spared the tracking until they get long.
@@ -89,7 +89,7 @@ void note_collection(bool happened) {
   used_after_collection = ledger.used();
   allocated_after_collection = ledger.allocated_bytes;
   last_collection = platform::now();
-  ledger.reference_weight = 0;
+  ledger.extra_weight = 0;
   retry_at = happened ? 0 : ledger.used() + std::max(ledger.used() / 4, 4_MiB);
 }
 
@@ -226,7 +226,7 @@ void on_growth(Bytes upcoming, bool background) {
     // Mixed pauses have until the goal to finish.
     const Bytes trigger = regions::has_candidates() ? policy.heap_goal() : whole_heap_trigger();
     if (!cycle::is_marking() && ledger.used() + upcoming >= retry_at &&
-        (expected + ledger.reference_weight >= trigger || waited_long)) {
+        (expected + ledger.extra_weight >= trigger || waited_long)) {
       collect_whole_heap(expected >= trigger ? "occupancy" : "periodic", background && prefers_cycle());
     }
   }

@@ -11,6 +11,19 @@ using runtime::LeakPolicy;
 bool is_malloc(const Slot& slot) { return heap.shape(slot.block).has(Shape::kExplicit); }
 bool is_armed(const Slot& slot) { return heap.shape(slot.block).has(Shape::kDestructible) && slot.trailer() != 0; }
 
+/// A malloc block that must count as a root even if the only visible pointer to it is in a dead object.
+bool is_always_held(const runtime::SlotClass& slot_class) {
+  return slot_class.type->kind == Kind::uncollectable || slot_class.hides_pointers;
+}
+
+bool may_doom(const Slot& slot) {
+  const runtime::SlotClass* slot_class = heap.blocks[slot.block].slot_class.load(std::memory_order_acquire);
+  // One with a destructor is traced as an owner in its own right.
+  return slot_class != nullptr &&
+         (is_malloc(slot) ? !is_always_held(*slot_class) || heap.has_note(slot, runtime::note::kDeferred)
+                          : !is_armed(slot));
+}
+
 /// Whether `address` looks like the count of a std::shared_ptr that has several owners: a virtual table, then two small
 /// 32-bit numbers.
 bool is_shared_count(Address address) {
@@ -62,8 +75,7 @@ void Unreached::meet(Address where, Address target, Range source, bool concurren
   const Life bit = bit_of(marker_.trace());
   const Life state = life::load(slot.life);
   if ((state & bit) != 0) {
-    // One with a destructor is traced as an owner in its own right.
-    if ((state & life::kDoomed) == 0 && !is_armed(slot) &&
+    if ((state & life::kDoomed) == 0 && may_doom(slot) &&
         life::change_if(*slot.life, bit, 0, life::kDoomed, concurrent)) {
       pending_.push_back(slot.address);
     }
@@ -111,7 +123,7 @@ void Unreached::mark_orphans(Tracer& tracer, const Slots& slots) const {
   const runtime::SlotClass* slot_class = heap.blocks[slots.block].slot_class.load(std::memory_order_acquire);
   if (slot_class == nullptr) return;
   const bool kept = runtime::options.leaks == LeakPolicy::keep || marker_.trace() == Trace::young || hazards.io_uring ||
-                    slot_class->type->kind == Kind::uncollectable || slot_class->hides_pointers;
+                    is_always_held(*slot_class);
   if (!kept && !runtime::has_collected_types()) return;
   slots.for_each(dead_after(marker_.trace()), [&](const Slot& slot) {
     if (heap.has_note(slot, runtime::note::kDeferred)) return;

@@ -132,6 +132,7 @@ bool collect_young(Policy& policy, const char* cause, Instant last_collection) {
   event.end_phase("mark");
   if (options.verify) verify_trace(pause, Trace::young, false);
 
+  if (regions::is_ready() && !mixed) regions::miss_turn();
   if (regions::has_candidates()) {
     // A page that stays unprotected comes again, so it is a source as it stands. The others go into the sets.
     const auto settled =

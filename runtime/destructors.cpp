@@ -131,18 +131,22 @@ void queue_action(detail::action* action) {
 }
 
 void for_each_destructor_root(Trace trace, FunctionRef<void(Range)> visit) {
-  const Locked guard(lock);
-  const auto is_old = [](Address object) { return life::kIsOld.matches(*heap.find(object).life); };
-  if (trace == Trace::young) {
-    const std::span<Address> waiting = young_queue.waiting();
-    const auto aged = std::partition(waiting.begin(), waiting.end(), is_old);
-    old_queue.entries.append({waiting.begin(), aged});
-    young_queue.head += static_cast<std::size_t>(aged - waiting.begin());
+  // A copy, since marking takes locks that come before this one.
+  platform::ScopedVector<Address> roots;
+  {
+    const Locked guard(lock);
+    if (trace == Trace::young) {
+      const std::span<Address> waiting = young_queue.waiting();
+      const auto aged = std::partition(waiting.begin(), waiting.end(),
+                                       [](Address object) { return life::kIsOld.matches(*heap.find(object).life); });
+      old_queue.entries.append({waiting.begin(), aged});
+      young_queue.head += static_cast<std::size_t>(aged - waiting.begin());
+    } else {
+      roots.append(old_queue.waiting());
+    }
+    roots.append(young_queue.waiting());
   }
-  for (const Queue* queue : {&young_queue, &old_queue}) {
-    visit(Range::sized(Address::of(queue->waiting().data()), queue->waiting().size_bytes()));
-    if (trace == Trace::young) break;
-  }
+  visit(Range::sized(Address::of(roots.begin()), roots.span().size_bytes()));
 }
 
 void destroy_once(const Slot& slot) {
@@ -158,14 +162,14 @@ std::size_t run_pending_destructors() {
   return total;
 }
 
-void expect_destructors() { expected = true; }
+void expect_destructors() {
+  // A last resort, for an exit that passes by the other hooks. Never from malloc, which atexit calls under its lock.
+  if (!expected && !expected.exchange(true)) std::atexit(stop_destructors);
+}
 
 void start_destructor_thread(bool ahead) {
   if (options.destructors != DestructorPolicy::thread || exiting || thread.running()) return;
   if (!(ahead && expected) && pending_destructors() == 0) return;
-  // A last resort, for an exit that passes by the other hooks. It runs before the handlers registered so far.
-  static constinit std::atomic<bool> registered{false};
-  if (!registered.exchange(true)) std::atexit(stop_destructors);
   thread.start();
 }
 

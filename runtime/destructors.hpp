@@ -33,7 +33,7 @@ void for_each_destructor_root(Trace trace, FunctionRef<void(Range)> visit);
 void destroy_once(const Slot& slot);
 std::size_t run_pending_destructors();
 
-/// Records that the program has an object with a destructor, or an action.
+/// Records that the program has an object with a destructor, or an action. Call it outside any NoStop.
 void expect_destructors();
 /// Starts the thread if it has work, or with `ahead` if it may get some. Call it outside any NoStop.
 void start_destructor_thread(bool ahead);

@@ -122,6 +122,7 @@ void free_slot(const Slot& slot, SlotClass& slot_class) {
       relist(slot.block);
     } else {
       touch_block(slot.block, activity::kYoung);  // A thread may have a claim on the block, so its sweep lists it.
+      ledger.extra_weight += slot.size;
     }
   }
   trim_spare();

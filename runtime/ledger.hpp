@@ -33,8 +33,9 @@ struct Ledger {
   /// In slots that are not free. Threads add their part late, so it may dip below zero: read it through used().
   alignas(64) Relaxed<Bytes> used_bytes;
   Relaxed<Bytes> allocated_bytes;
-  /// Counts toward `used_trigger`: the references made since the last collection, as bytes.
-  Relaxed<Bytes> reference_weight;
+  /// Counts toward `used_trigger`, since the last collection: references made, and collected slots that were freed by
+  /// hand and that only a sweep makes usable.
+  Relaxed<Bytes> extra_weight;
   /// The collector wants to act once used() or `allocated_bytes` reaches these.
   Relaxed<Bytes> used_trigger = kUnlimited;
   Relaxed<Bytes> allocated_trigger = kUnlimited;
@@ -62,7 +63,7 @@ struct Ledger {
 
   [[nodiscard]] Bytes used() const { return used_bytes < kUnlimited ? Bytes{used_bytes} : 0; }
   [[nodiscard]] bool is_due(Bytes upcoming) const {
-    return used() + reference_weight + upcoming >= used_trigger || allocated_bytes + upcoming >= allocated_trigger;
+    return used() + extra_weight + upcoming >= used_trigger || allocated_bytes + upcoming >= allocated_trigger;
   }
 };
 

@@ -156,6 +156,11 @@ struct collected {
   static void operator delete[](void* /*memory*/, void* /*place*/) noexcept {}
 
  private:
+  struct tombstone {};
+  explicit collected(tombstone /*tag*/) noexcept {}
+  /// A dead owner may `delete` an object that the collector has destroyed already. That then runs no destructor.
+  friend void leave_tombstone(collected* destroyed) noexcept { keep_alive(::new (destroyed) collected(tombstone{})); }
+
   // The trailer holds the offset of the `collected` base plus one, which gleaner_adopt() writes. For an array, the word
   // before it holds the size asked for, and the Itanium ABI keeps the length just before the first element.
   template <bool Array>
@@ -169,6 +174,7 @@ struct collected {
       for (std::size_t index = count; index-- > 0;) reinterpret_cast<collected*>(base + index * stride)->~collected();
     } else {
       reinterpret_cast<collected*>(base)->~collected();
+      leave_tombstone(reinterpret_cast<collected*>(base));
     }
   }
   static std::size_t& asked_size(void* slot) noexcept {

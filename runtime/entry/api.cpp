@@ -21,14 +21,15 @@ namespace {
 constexpr Bytes kReferenceWeight = 128;
 
 /// Makes young collections come sooner when references are being made, so that each has a bounded number to clear.
-void count_reference() { runtime::ledger.reference_weight += kReferenceWeight; }
+void count_reference() { runtime::ledger.extra_weight += kReferenceWeight; }
 
 }  // namespace
 
 extern "C" {
 
 void* gleaner_allocate(type_info* type, std::size_t bytes, std::size_t cursor) noexcept {
-  // Each failed take counts up, and must not come round to look like a run.
+  // Each failed take counts up, and must not come round to look like a run. This comes before any NoStop, which may
+  // change the table.
   if (static_cast<std::int64_t>(__atomic_load_n(&gleaner_cursors[cursor], __ATOMIC_RELAXED)) > 0) {
     __atomic_store_n(&gleaner_cursors[cursor], 0, __ATOMIC_RELAXED);
   }
@@ -71,7 +72,11 @@ void gleaner_delete(const volatile void* object) noexcept {
 }
 
 void gleaner_free(const volatile void* object) noexcept {
-  if (object != nullptr) runtime::free_by_hand(Address::of(object), "delete");
+  if (object == nullptr) return;
+  // What is left of a destroyed `collected` is its base alone, which need not lie at the start.
+  const Slot slot = heap.find(Address::of(object));
+  const bool destroyed = slot.in_use() && runtime::type_of(slot).destroy != nullptr && slot.trailer() == 0;
+  runtime::free_by_hand(destroyed ? slot.address : Address::of(object), "delete");
 }
 
 void gleaner_collect() noexcept {
@@ -96,9 +101,9 @@ void* gleaner_weak_get(weak_handle handle) noexcept {
 }
 
 void gleaner_when_reclaimed(const volatile void* target, action* then) noexcept {
+  runtime::expect_destructors();
   const NoStop no_stop;
   count_reference();
-  runtime::expect_destructors();
   runtime::add_action(heap.find(Address::of(target)), then);
 }
 

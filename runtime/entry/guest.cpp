@@ -147,7 +147,7 @@ Finalizer gleaner_guest_set_finalizer(void* object, Finalizer finalizer, Order o
     finalizers.erase(key);
   } else {
     add_finalizer({key, finalizer, order});
-    if (previous.run == nullptr) ledger.reference_weight += weight;
+    if (previous.run == nullptr) ledger.extra_weight += weight;
   }
   return previous;
 }

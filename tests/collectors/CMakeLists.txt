@@ -30,3 +30,6 @@ foreach(
 endforeach()
 add_library(right_declaration OBJECT wrong_declaration.cpp)
 target_link_libraries(right_declaration PRIVATE gleaner_headers)
+
+gleaner_test_program(by_hand_tests SOURCES by_hand_test.cpp LIBRARIES gleaner)
+gleaner_test(by_hand COMMAND by_hand_tests)

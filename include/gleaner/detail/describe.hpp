@@ -7,6 +7,10 @@
 #include "gleaner/detail/abi.hpp"
 #include "gleaner/traits.hpp"
 
+namespace gleaner {
+struct collected;
+}  // namespace gleaner
+
 namespace gleaner::detail {
 
 /// How many object pointers a declared member is. Zero for anything else.
@@ -71,6 +75,10 @@ template <class T>
 void destroy_one(T& object) noexcept {
   if constexpr (std::is_array_v<T>) {
     for (std::size_t index = std::extent_v<T>; index-- > 0;) destroy_one(object[index]);
+  } else if constexpr (std::is_convertible_v<T*, collected*>) {
+    std::conditional_t<true, collected, T>* base = std::addressof(object);  // Dependent, so the call is looked up late.
+    object.T::~T();
+    leave_tombstone(base);
   } else {
     object.T::~T();
   }
