@@ -310,16 +310,18 @@ bool Marker::find_work(Tracer& thief, const Job& job) {
   ++hungry_;
   bool found = false;
   // A helper that finds nothing for long leaves its processor to others, and is recruited again if the work widens.
-  constexpr unsigned kHelperSpins = 2048;
+  constexpr unsigned kMostSpins = 2048;
   const bool leader = &thief == tracers_[0];
-  for (unsigned spins = 1; !found && busy_ != 0 && !stopped_ && (leader || spins < kHelperSpins); ++spins) {
+  for (unsigned spins = 1; !found && busy_ != 0 && !stopped_ && (leader || spins < kMostSpins); ++spins) {
     for (Tracer* victim : std::span(tracers_.data(), job.workers)) {
       if (found || (!victim->has_loot_ && !has_large_)) continue;
       ++busy_;
       found = thief.steal_from(*victim) || scan_large(thief);
       if (!found) --busy_;
     }
-    spins % 256 != 0 ? platform::spin_pause() : platform::yield_processor();
+    // The helpers have long work that cannot be shared, or have lost their processors.
+    spins < kMostSpins ? platform::spin_pause()
+                       : platform::futex_wait(busy_, std::max(busy_.load(), 1U), std::chrono::microseconds(100));
   }
   --hungry_;
   return found;

@@ -162,8 +162,9 @@ void Policy::after_whole(const WholeSample& sample) {
   if (sample.live > live_ + live_ / 4) wait_ = std::min(wait_, next_wait_ = 1);
   const bool found_little = sample.freed + sample.doomed < (goals_.leaks_only ? 1_MiB : sample.live / 4);
   const bool grew = sample.live > live_ + live_ / 4;
-  idle_factor_ =
-      !found_little || (grew && !goals_.leaks_only) ? 1 : std::min(2 * idle_factor_, goals_.leaks_only ? 4U : 64U);
+  idle_factor_ = !found_little || (grew && !goals_.leaks_only)
+                     ? 1
+                     : std::min((goals_.leaks_only ? 2 : 4) * idle_factor_, goals_.leaks_only ? 4U : 64U);
 
   const double growth = static_cast<double>(sample.live + 1_MiB) / static_cast<double>(live_ + 1_MiB);
   runway_ = std::max(scaled(sample.growth, 1.25 * std::clamp(growth, 1.0, 2.0)), runway_ - runway_ / 4);

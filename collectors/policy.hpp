@@ -102,7 +102,7 @@ class Policy {
   /// The live bytes, less what a cycle kept only for being new.
   Bytes lasting_ = 0;
   unsigned pauses_before_cycle_ = 0;
-  /// Doubles with each collection that finds little.
+  /// Grows with each collection that finds little.
   unsigned idle_factor_ = 1;
   /// Until it is measured: 8 ns for an object of 32 bytes.
   double marking_ns_per_byte_ = 0.25;

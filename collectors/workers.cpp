@@ -43,7 +43,7 @@ void serve(ServiceThread& self) {
       const runtime::ProtectedReads reads;
       (*current_job)(number);
     }
-    door.fetch_sub(1, std::memory_order_release);
+    if (door.fetch_sub(1, std::memory_order_release) == 1) platform::futex_wake(door);
   }
 }
 
@@ -70,8 +70,9 @@ void run_together(unsigned workers, FunctionRef<void(unsigned)> job) {
   job(0);
   if (door.load(std::memory_order_relaxed) == 0) return;
   door.fetch_and(~kOpen, std::memory_order_relaxed);
-  for (unsigned spins = 0; door.load(std::memory_order_acquire) != 0; ++spins) {
-    spins < 2000 ? platform::spin_pause() : platform::yield_processor();
+  // Sleeps rather than yields: on a busy machine a yield gives another program a whole time slice.
+  for (std::uint32_t inside = 0, spins = 0; (inside = door.load(std::memory_order_acquire)) != 0; ++spins) {
+    spins < 2000 ? platform::spin_pause() : platform::futex_wait(door, inside);
   }
 }
 

@@ -115,6 +115,7 @@ bool collect_young(Policy& policy, const char* cause, Instant last_collection) {
   const bool mixed = regions::is_ready() && may_move();
   const unsigned workers = plan().parallel_young ? pause_workers() : 1;
   Event event(mixed ? EventKind::mixed : EventKind::young, mixed ? "G1 Mixed" : plan().young_name, cause);
+  const Duration time_before = platform::thread_time();
   Pause pause(event, mixed ? "mixed" : "young", mixed ? runtime::RootScope::all : runtime::RootScope::young);
   const char* failure = pause.failure();
   if (failure == nullptr && (failure = find_written_pages(policy)) != nullptr) policy.give_up_generations();
@@ -171,8 +172,7 @@ bool collect_young(Policy& policy, const char* cause, Instant last_collection) {
     event.remark("regions: %zu eden, %zu survivor, %zu old, %zu humongous", census.eden, census.survivor, census.old,
                  census.humongous);
   }
-  const Duration own_part = event.total_pause - (set.regions != 0 ? evacuating : Duration{});
-  young_pause.learn(1, own_part);
+  young_pause.learn(1, event.total_pause - (set.regions != 0 ? evacuating : Duration{}));
   if (set.regions != 0) {
     regions::learn(set, evacuating);
     ledger.mixed_collections += 1;
@@ -181,7 +181,9 @@ bool collect_young(Policy& policy, const char* cause, Instant last_collection) {
   const std::size_t faults = cards::take_protected_count();
   // Mixed pauses and forced ones say nothing of how a full eden behaves.
   if (!regions::has_candidates() && set.regions == 0 && options.collect_every == 0) {
-    policy.after_young({own_part, event.start - last_collection, sweep.totals.freed, faults, sweep.by_age});
+    // Time lost to other programs is no reason to change course.
+    policy.after_young({std::min(event.total_pause, platform::thread_time() - time_before),
+                        event.start - last_collection, sweep.totals.freed, faults, sweep.by_age});
   }
   if (!policy.generational()) event.remark("young collections cost more than they save, and pause for now");
   event.promoted = sweep.promoted;

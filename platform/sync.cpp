@@ -14,6 +14,12 @@ Instant now() {
   return Instant(std::chrono::seconds(time.tv_sec) + Duration(time.tv_nsec));
 }
 
+Duration thread_time() {
+  timespec time{};
+  raw_syscall(SYS_clock_gettime, CLOCK_THREAD_CPUTIME_ID, &time);
+  return std::chrono::seconds(time.tv_sec) + Duration(time.tv_nsec);
+}
+
 void yield_processor() { raw_syscall(SYS_sched_yield); }
 
 void futex_wait(const Futex& futex, std::uint32_t expected, Duration timeout) {

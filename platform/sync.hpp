@@ -12,6 +12,8 @@ namespace gleaner::platform {
 inline constexpr Duration kForever = Duration::max();
 
 Instant now();
+/// How long the calling thread has run.
+Duration thread_time();
 inline void spin_pause() { __builtin_ia32_pause(); }
 void yield_processor();
 
