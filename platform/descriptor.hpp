@@ -35,6 +35,10 @@ class KeptDescriptor {
   std::uint64_t generation_ = 0;
 };
 
+inline constexpr std::string_view kTaskFolder = "/proc/self/task/";
+/// That folder, once a pause has opened it. Through it the threads' files stay within reach after chroot.
+KeptDescriptor& task_folder();
+
 /// A negated errno on failure.
 long open_for_reading(const char* path);
 /// As much of a file as fits in `buffer`. Empty on failure.

@@ -18,12 +18,8 @@ namespace {
 
 /// The id of a thread's clock is the complement of the thread's id, above these bits.
 constexpr int kClockKindBits = 3;
-constexpr std::string_view kTasks = "/proc/self/task/";
 
-// Kept, so that it still works after chroot or when no descriptor is free.
-constinit KeptDescriptor tasks;
-
-NumberedPath task_path(pid_t thread, std::string_view file) { return {kTasks, thread, file}; }
+NumberedPath task_path(pid_t thread, std::string_view file) { return {kTaskFolder, thread, file}; }
 
 }  // namespace
 
@@ -42,15 +38,15 @@ pid_t thread_id_of(pthread_t thread) {
 std::optional<std::size_t> count_threads() {
   constexpr std::size_t kDotEntries = 2;
   struct stat status {};
-  const int folder = tasks.get_or_open(kTasks.data());
+  const int folder = task_folder().get_or_open(kTaskFolder.data());
   const long result =
-      folder >= 0 ? raw_syscall(SYS_fstat, folder, &status) : raw_syscall(SYS_stat, kTasks.data(), &status);
+      folder >= 0 ? raw_syscall(SYS_fstat, folder, &status) : raw_syscall(SYS_stat, kTaskFolder.data(), &status);
   if (result != 0 || status.st_nlink <= kDotEntries) return {};
   return status.st_nlink - kDotEntries;
 }
 
 void list_threads(FunctionRef<void(pid_t)> visit) {
-  if (const int folder = tasks.get(); folder >= 0) for_each_numbered_entry(folder, visit);
+  if (const int folder = task_folder().get(); folder >= 0) for_each_numbered_entry(folder, visit);
 }
 
 bool thread_exists(pid_t process, pid_t thread) { return raw_syscall(SYS_tgkill, process, thread, 0) != -ESRCH; }

@@ -11,8 +11,7 @@ namespace {
 using platform::InterruptedCall;
 using platform::Interruption;
 
-/// Which of the program's handlers have run on this thread since its call was broken off. Both bits while there is
-/// none.
+/// Which of the program's handlers have run on this thread since a call was last broken off.
 constexpr std::uint32_t kAnyHandler = 1, kHandlerWithoutRestart = 2;
 [[gnu::tls_model("initial-exec")]] constinit thread_local volatile std::uint32_t handled =
     kAnyHandler | kHandlerWithoutRestart;
@@ -45,13 +44,13 @@ bool has_room(const ThreadRecord& thread, Address pointer) {
 
 }  // namespace
 
-void mend_interrupted_call(const ThreadRecord& thread, ucontext_t& context) {
+void mend_interrupted_call(const ThreadRecord& thread, const platform::BlockedCall& seen, ucontext_t& context) {
   const platform::SignalSet mask = platform::mask_of(context);
   if (platform::ends_guarded_syscall(context)) {
     if (!platform::handler_is_due(mask, 0)) platform::retry_guarded_syscall(context);
     return;
   }
-  const std::optional<InterruptedCall> call = platform::find_interrupted_call(context, thread.blocked_call, libc);
+  const std::optional<InterruptedCall> call = platform::find_interrupted_call(context, seen, libc);
   if (!call) return;
 
   // A signal that came during the pause would have interrupted the call.

@@ -10,7 +10,7 @@
 namespace gleaner::runtime {
 
 /// The last thing that the stop handler does, outside a NoStop.
-void mend_interrupted_call(const ThreadRecord& thread, ucontext_t& context);
+void mend_interrupted_call(const ThreadRecord& thread, const platform::BlockedCall& seen, ucontext_t& context);
 /// After one of the program's handlers has returned: the call that it interrupted must say so.
 void note_program_handler(int signal, ucontext_t& context);
 

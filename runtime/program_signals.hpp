@@ -2,11 +2,32 @@
 // calls a trampoline, which puts the handler off or leaves the region first.
 #pragma once
 
+#include <pthread.h>
 #include <ucontext.h>
+
+#include <cerrno>
 
 #include "platform/signals.hpp"
 
 namespace gleaner::runtime {
+
+/// While one lives, this thread runs none of the program's handlers and cannot be cancelled. It keeps errno.
+class [[nodiscard]] Undisturbed {
+ public:
+  Undisturbed() { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state_); }
+  ~Undisturbed() {
+    pthread_setcancelstate(cancel_state_, nullptr);
+    errno = errno_;
+    platform::set_signal_mask(mask_);
+  }
+  Undisturbed(const Undisturbed&) = delete;
+  Undisturbed& operator=(const Undisturbed&) = delete;
+
+ private:
+  platform::SignalSet mask_ = platform::set_signal_mask(platform::kAllButStop);
+  int errno_ = errno;
+  int cancel_state_ = 0;
+};
 
 /// Swaps the program's handler for a trampoline, around one call that changes a signal's action.
 class HandlerSwap {

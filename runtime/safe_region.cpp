@@ -1,8 +1,6 @@
 #include "runtime/safe_region.hpp"
 
-#include <pthread.h>
-
-#include <cerrno>
+#include <utility>
 
 #include "platform/context.hpp"
 #include "platform/own_memory.hpp"
@@ -165,10 +163,7 @@ void RegionBreak::end() const {
 
 void run_as_collector(FunctionRef<void()> body) {
   if (collecting || (this_thread != nullptr && this_thread->role == ThreadRole::collector)) return body();
-  const int saved_errno = errno;
-  int cancel_state = 0;
-  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-  const platform::SignalSet mask = platform::set_signal_mask(platform::kAllButStop);
+  const Undisturbed undisturbed;
   close_gate();
   attend_on_entry();
   collecting = true;
@@ -178,9 +173,6 @@ void run_as_collector(FunctionRef<void()> body) {
     body();
   }
   collecting = false;
-  platform::set_signal_mask(mask);
-  pthread_setcancelstate(cancel_state, nullptr);
-  errno = saved_errno;
   open_gate();
 }
 

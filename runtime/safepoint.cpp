@@ -82,7 +82,9 @@ void on_stop_signal(int signal, siginfo_t* info, void* frame) {
   } else if (platform::range_of(context.uc_stack) != thread.signal_stack) {
     thread.program_signal_stack = context.uc_stack;
   }
-  if (!answer_signal(thread, context)) mend_interrupted_call(thread, context);
+  // The next pause may overwrite it before this thread has woken from this one.
+  const platform::BlockedCall seen = thread.blocked_call;
+  if (!answer_signal(thread, context)) mend_interrupted_call(thread, seen, context);
 }
 
 /// glibc installs its own handler at the first pthread_create, which may come at any time.

@@ -122,8 +122,6 @@ void ServiceThread::create() {
   id_ = 0;
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
-  // The thread starts with the mask of its creator.
-  const platform::SignalSet mask = platform::set_signal_mask(platform::kAllButStop);
   int error = EINVAL;
   if (role_ == Role::program) {
     error = pthread_create(&handle_, &attributes, main, this);
@@ -141,7 +139,6 @@ void ServiceThread::create() {
     if (--std::atomic_ref(*libc_thread_count) == 0) std::exit(0);
   }
   set_phase(error == 0 ? Phase::running : Phase::absent);
-  platform::set_signal_mask(mask);
 }
 
 void ServiceThread::join() {
@@ -155,9 +152,7 @@ bool ServiceThread::start() {
   if (running()) return true;
   // pthread_create takes locks that the interrupted code may hold.
   if (gate.depth != 0 || is_in_program_handler() || is_borrowed_process()) return false;
-  const int saved_errno = errno;
-  int cancel_state = 0;
-  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+  const Undisturbed undisturbed;  // The new thread inherits its mask.
   notice_bare_fork();
   const bool has_finished = change_phase(Phase::finished, Phase::changing);
   if (has_finished || change_phase(Phase::absent, Phase::changing)) {
@@ -174,8 +169,6 @@ bool ServiceThread::start() {
       create();
     }
   }
-  pthread_setcancelstate(cancel_state, nullptr);
-  errno = saved_errno;
   return running();
 }
 
@@ -195,16 +188,14 @@ void ServiceThread::dismiss(Instant deadline) {
 void ServiceThread::without_any(bool restart, FunctionRef<void()> action) {
   const std::uint64_t generation = platform::process_generation();
   if (gate.depth != 0 || is_borrowed_process() || forbidden_in.exchange(generation) == generation) return action();
-  int cancel_state = 0;
-  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-  const int saved_errno = errno;
-  const Instant deadline = platform::now() + kLeavingPatience;
-  for (ServiceThread* thread = all_threads; thread != nullptr; thread = thread->next_) {
-    thread->comes_back_ = false;
-    if (!thread->is_current()) thread->dismiss(deadline);
+  {
+    const Undisturbed undisturbed;
+    const Instant deadline = platform::now() + kLeavingPatience;
+    for (ServiceThread* thread = all_threads; thread != nullptr; thread = thread->next_) {
+      thread->comes_back_ = false;
+      if (!thread->is_current()) thread->dismiss(deadline);
+    }
   }
-  errno = saved_errno;
-  pthread_setcancelstate(cancel_state, nullptr);
   action();
   forbidden_in = 0;
   for (ServiceThread* thread = all_threads; thread != nullptr; thread = thread->next_) {

@@ -3,6 +3,8 @@
 #include "platform/descriptor.hpp"
 #include "platform/own_memory.hpp"
 #include "platform/process_layout.hpp"
+#include "platform/valgrind.hpp"
+#include "runtime/program_signals.hpp"
 
 namespace gleaner::runtime {
 namespace {
@@ -63,6 +65,7 @@ void install_signal_stack(ThreadRecord& record) {
   stack_t present{};
   if (platform::change_signal_stack(nullptr, &present) != 0) return;
   if ((present.ss_flags & SS_DISABLE) != 0) {
+    if (record.signal_stack.empty()) return;
     const stack_t ours = platform::as_signal_stack(record.signal_stack);
     platform::change_signal_stack(&ours, nullptr);
   } else if (platform::range_of(present) != record.signal_stack) {
@@ -125,12 +128,9 @@ bool is_borrowed_process() {
 
 void notice_bare_fork() {
   if (generation.load(std::memory_order_relaxed) == platform::process_generation()) return;
-  const platform::SignalSet mask = platform::set_signal_mask(platform::kAllButStop);
-  {
-    const platform::Locked guard(registry_lock);
-    registry::check_process();
-  }
-  platform::set_signal_mask(mask);
+  const Undisturbed undisturbed;
+  const platform::Locked guard(registry_lock);
+  registry::check_process();
 }
 
 namespace registry {
@@ -161,7 +161,8 @@ ThreadRecord& add(pid_t id) {
     spare_records = record->next;
   } else {
     record = platform::own_new<ThreadRecord>();
-    if (void* stack = platform::try_own_allocate(kSignalStackBytes)) {
+    // After a handler on another stack, memcheck loses track of the thread's own.
+    if (void* stack = platform::valgrind::is_running() ? nullptr : platform::try_own_allocate(kSignalStackBytes)) {
       record->signal_stack = Range::sized(Address::of(stack), kSignalStackBytes);
     }
   }
