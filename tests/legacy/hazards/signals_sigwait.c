@@ -1,0 +1,28 @@
+/* A thread waits for any signal and must see only the one the program sends. */
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include "hazard.h"
+
+static atomic_int stage;
+static void* body(void* arg) {
+  sigset_t all;
+  sigfillset(&all);
+  CHECK(!pthread_sigmask(SIG_BLOCK, &all, 0));
+  void* volatile mine[N];
+  for (int i = 0; i < N; i++) mine[i] = make(i);
+  stage = 1;
+  int sig;
+  CHECK(!sigwait(&all, &sig) && sig == SIGUSR1);
+  for (int i = 0; i < N; i++) CHECK(intact(mine[i], i));
+  return arg;
+}
+int main(void) {
+  pthread_t t;
+  CHECK(!pthread_create(&t, 0, body, 0));
+  while (stage != 1) usleep(1000);
+  usleep(20000);
+  churn();
+  CHECK(!pthread_kill(t, SIGUSR1));
+  CHECK(!pthread_join(t, 0));
+}
