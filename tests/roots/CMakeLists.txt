@@ -19,6 +19,7 @@ file(CONFIGURE OUTPUT runtime_calls.inc CONTENT "${calls}")
 gleaner_test_program(
   roots_test UNITY
   SOURCES fiber_test.cpp hostile_test.cpp memory_test.cpp platform_test.cpp register_test.cpp tracking_test.cpp
+          ${PROJECT_SOURCE_DIR}/runtime/settled_roots.cpp
   LIBRARIES gleaner gleaner_platform ${CMAKE_DL_LIBS})
 target_include_directories(roots_test PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_compile_definitions(roots_test PRIVATE ROOTS_PLUGIN="$<TARGET_FILE:roots_plugin>"
@@ -35,7 +36,7 @@ foreach(mishap no_scan not_dumpable)
 endforeach()
 gleaner_test(roots.stepping COMMAND roots_test FILTER "Stepping.*")
 gleaner_test(roots.large COMMAND roots_test FILTER "LargeRoots.*" OPTIONS young_size=1m,adaptive=off)
-gleaner_test(roots.platform COMMAND roots_test FILTER "RangeSet.*:KeptDescriptor.*:CgroupLimits.*:StackWalk.*")
+gleaner_test(roots.platform COMMAND roots_test FILTER "RangeSet.*:KeptDescriptor.*:CgroupLimits.*:StackWalk.*:SettledRoots.*")
 gleaner_test(roots.hostile COMMAND roots_test FILTER "Tracking.*:Hostile.*")
 if(TARGET gleaner_command)
   gleaner_test(roots.doctor COMMAND roots_test FILTER "Doctor.*")
@@ -48,6 +49,7 @@ function(test_workload name)
                                                 FAIL_REGULAR_EXPRESSION "ERROR|runtime error|gleaner: |SIG[A-Z0-9]+|==[0-9]+== |--[0-9]+-- ")
 endfunction()
 
+file(CONFIGURE OUTPUT empty.cpp CONTENT "int main() {}")
 set(flags_O0 -O0)
 set(flags_sanitized -O1 -fsanitize=address,undefined)
 set(flags_O2 -O2)
@@ -59,6 +61,16 @@ foreach(compiler g++ clang++)
   endif()
   foreach(variant O0 sanitized O2 lto)
     set(program ${CMAKE_CURRENT_BINARY_DIR}/workload-${compiler}-${variant})
+    # Sanitizer runtimes and linker plugins come in packages of their own.
+    if(NOT ROOTS_LINKS_${compiler}_${variant} STREQUAL 0)
+      execute_process(COMMAND ${ROOTS_${compiler}} ${flags_${variant}} ${CMAKE_CURRENT_BINARY_DIR}/empty.cpp -o ${program}.trial
+                      RESULT_VARIABLE status ERROR_QUIET)
+      set(ROOTS_LINKS_${compiler}_${variant} ${status} CACHE INTERNAL "")
+      if(NOT status STREQUAL 0)
+        message(WARNING "${compiler} cannot link with ${flags_${variant}}, so that test is left out")
+        continue()
+      endif()
+    endif()
     add_custom_command(
       OUTPUT ${program}
       COMMAND ${ROOTS_${compiler}} -std=c++20 ${flags_${variant}} -I${PROJECT_SOURCE_DIR} -I${PROJECT_SOURCE_DIR}/include
@@ -69,8 +81,8 @@ foreach(compiler g++ clang++)
       VERBATIM)
     list(APPEND variants ${program})
     test_workload(${compiler}.${variant} ${program})
+    set_property(TEST roots.${compiler}.${variant} APPEND PROPERTY ENVIRONMENT ASAN_OPTIONS=detect_stack_use_after_return=1)
   endforeach()
-  set_property(TEST roots.${compiler}.sanitized APPEND PROPERTY ENVIRONMENT ASAN_OPTIONS=detect_stack_use_after_return=1)
 endforeach()
 add_custom_target(roots_variants ALL DEPENDS ${variants})
 add_dependencies(roots_variants gleaner)

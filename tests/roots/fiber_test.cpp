@@ -48,12 +48,18 @@ switch_without_unwind_data:
   ret
 
 switch_claiming_to_be_outermost:
-  open_frame
-  push %rsi
+  .cfi_startproc
   .cfi_undefined rip
+  push %rbx
+  not %rsi
+  push %rsi
+  mov %rsp, %rbx
   keep_and_call
-  lea -8(%rbp), %rax
-  close_frame
+  movq $0, (%rbx)
+  lea 8(%rbx), %rsp
+  pop %rbx
+  ret
+  .cfi_endproc
 
 switch_with_frame_pointer:
   open_frame

@@ -13,7 +13,9 @@
 #include "platform/machine.hpp"
 #include "platform/process_layout.hpp"
 #include "platform/stack_walk.hpp"
+#include "platform/write_tracker.hpp"
 #include "runtime/range_set.hpp"
+#include "runtime/settled_roots.hpp"
 #include "tests/roots/support.hpp"
 
 namespace gleaner::platform {
@@ -128,6 +130,62 @@ TEST(StackWalk, ProvesOrdinaryStacks) {
     EXPECT_TRUE(is_proven_here());
     return 0;
   });
+}
+
+/// Pretends that the thread has just entered `function`, with this call's return address on top of its stack.
+[[gnu::noinline]] bool is_proven_on_entry_to(Word function) {
+  EXPECT_EQ(walked_mappings.read(false), nullptr);
+  const Address frame = Address::of(__builtin_frame_address(0));
+  const Position position{Address(function), frame + sizeof(Word), Address(frame.load()), false};
+  const bool proven = is_live_end(position, walked_mappings.find(frame)->range, walked_mappings, ignore_signal_frame);
+  keep_alive(&position);
+  return proven;
+}
+
+TEST(StackWalk, DoesNotTrustAReturnAddressThatAnotherCallLeft) {
+  EXPECT_TRUE(is_proven_on_entry_to(reinterpret_cast<Word>(&is_proven_on_entry_to)));
+  EXPECT_FALSE(is_proven_on_entry_to(reinterpret_cast<Word>(&is_proven_here)));
+}
+
+TEST(SettledRoots, EachScopeLeavesOutOnlyWhatItMay) {
+  using runtime::RootScope;
+  if (const char* failure = write_tracker::open()) GTEST_SKIP() << failure;
+  constexpr Bytes kSize = 2_MiB;
+  const roots_test::Mapped memory(kSize + 2 * kPageBytes);
+  const Range area = Range::sized(Address::of(memory.at(kPageBytes)), kSize);
+  memory.protect(PROT_NONE);
+  ASSERT_TRUE(set_protection(area, PROT_READ | PROT_WRITE));
+  std::memset(area.begin.as(), 1, kSize);
+  const auto page = [&](Bytes index) { return Range::sized(area.begin + index * kPageBytes, kPageBytes); };
+  const auto listed = [&](RootScope scope) {
+    static constinit runtime::RangeSet left_out;
+    left_out.clear();
+    EXPECT_EQ(walked_mappings.read(false), nullptr);
+    runtime::leave_out_settled(scope, walked_mappings, left_out);
+    std::vector<Range> runs;
+    left_out.for_each_outside(area, [&](Range run) { runs.push_back(run); });
+    return runs;
+  };
+  static constinit runtime::RangeSet nothing;
+  const std::array roots{runtime::Root{area, runtime::RootKind::mapping, 0, {}}};
+
+  EXPECT_EQ(listed(RootScope::young), std::vector{area});
+  runtime::settle(roots, walked_mappings, nothing, [&](Range pages) { return pages == page(2); });
+  page(4).begin.store(2);
+  EXPECT_EQ(listed(RootScope::all), std::vector{area});
+  EXPECT_EQ(listed(RootScope::young), (std::vector{page(2), page(4)}));
+  EXPECT_EQ(listed(RootScope::cycle_start), (std::vector{page(2), page(4)}));
+  EXPECT_EQ(listed(RootScope::cycle_end), std::vector{area}) << "nothing was supplied yet";
+  const Range last = page(kSize / kPageBytes - 1);
+  ASSERT_TRUE(set_protection(last, PROT_NONE));
+  Bytes supplied = 0;
+  while (runtime::read_settled_roots([&](Range copy) { supplied += copy.size(); })) {
+  }
+  EXPECT_EQ(supplied, kSize - 3 * kPageBytes);
+  page(6).begin.store(2);
+  EXPECT_EQ(listed(RootScope::cycle_end), (std::vector{page(2), page(4), page(6), last}));
+  runtime::stop_tracking_roots(page(9));
+  EXPECT_EQ(listed(RootScope::young), std::vector{area});
 }
 
 TEST(StackWalk, SurvivesGarbageAndProvesNothingFromIt) {
