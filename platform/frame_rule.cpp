@@ -69,13 +69,13 @@ class Reader {
 };
 
 /// The body of the CIE or FDE at `address`.
-Reader open_record(Address address, const Mappings& mappings) {
-  Reader reader(mappings.readable_from(address));
+Reader open_record(Address address, Readable readable_from) {
+  Reader reader(readable_from(address));
   return Reader(reader.take(reader.fixed<std::uint32_t>()));
 }
 
 /// Searches the sorted table in .eh_frame_hdr for the last FDE that starts at or before `code`.
-Address find_description(Address code, const Mappings& mappings) {
+Address find_description(Address code, Readable readable_from) {
   struct Entry {
     std::int32_t function;
     std::int32_t description;
@@ -83,7 +83,7 @@ Address find_description(Address code, const Mappings& mappings) {
   dl_find_object object{};
   if (_dl_find_object(code.as(), &object) != 0) return {};
   const Address header = Address::of(object.dlfo_eh_frame);
-  Reader reader(mappings.readable_from(header));
+  Reader reader(readable_from(header));
   using Formats = std::array<std::uint8_t, 4>;
   if (reader.fixed<Formats>() != Formats{1, kRelativeToField, kUnsigned4, kRelativeToHeader}) return {};
   reader.relative();
@@ -198,19 +198,23 @@ class Interpreter {
 
 }  // namespace
 
-std::optional<FrameRule> find_frame_rule(Address code, const Mappings& mappings) {
-  Reader description = open_record(find_description(code, mappings), mappings);
+std::optional<FrameRule> find_frame_rule(Address code, Readable readable_from) {
+  Reader description = open_record(find_description(code, readable_from), readable_from);
   const Address link = description.rest().begin;
   const std::optional<Range> initial =
-      common_instructions(open_record(link - description.fixed<std::uint32_t>(), mappings));
+      common_instructions(open_record(link - description.fixed<std::uint32_t>(), readable_from));
   const Address begin = description.relative();
   const Range function = Range::sized(begin, description.fixed<std::uint32_t>());
   description.take(description.leb128());
-  if (!initial || description.failed() || !function.contains(code) || mappings.readable_from(begin).end < function.end)
+  if (!initial || description.failed() || !function.contains(code) || readable_from(begin).end < function.end)
     return {};
   Interpreter interpreter(function, code);
   if (!interpreter.run(*initial) || !interpreter.run(description.rest())) return {};
   return interpreter.row();
+}
+
+std::optional<FrameRule> find_frame_rule(Address code, const Mappings& mappings) {
+  return find_frame_rule(code, [&](Address address) { return mappings.readable_from(address); });
 }
 
 }  // namespace gleaner::platform

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "platform/function_ref.hpp"
 #include "platform/mappings.hpp"
 #include "platform/units.hpp"
 
@@ -26,5 +27,8 @@ struct FrameRule {
 
 /// The rule in force at `code`, which may be any address at all.
 std::optional<FrameRule> find_frame_rule(Address code, const Mappings& mappings);
+/// Gives the memory that may be read from an address on.
+using Readable = FunctionRef<Range(Address)>;
+std::optional<FrameRule> find_frame_rule(Address code, Readable readable_from);
 
 }  // namespace gleaner::platform
