@@ -24,14 +24,17 @@ void save_error_stream() {
   saved_descriptor = raw_syscall(SYS_fcntl, STDERR_FILENO, F_DUPFD_CLOEXEC, kLowestDescriptor);
 }
 
-void write_to_saved_error_stream(std::string_view text) {
+long saved_error_stream() {
   for (const long descriptor : {saved_descriptor, long{STDERR_FILENO}}) {
     struct stat file {};
     if (raw_syscall(SYS_fstat, descriptor, &file) != 0) continue;
-    if (file.st_dev != saved_file.st_dev || file.st_ino != saved_file.st_ino) continue;
-    raw_syscall(SYS_write, descriptor, text.data(), text.size());
-    return;
+    if (file.st_dev == saved_file.st_dev && file.st_ino == saved_file.st_ino) return descriptor;
   }
+  return -1;
+}
+
+void write_to_saved_error_stream(std::string_view text) {
+  raw_syscall(SYS_write, saved_error_stream(), text.data(), text.size());
 }
 
 }  // namespace gleaner::platform

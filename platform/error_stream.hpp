@@ -7,8 +7,9 @@ namespace gleaner::platform {
 
 /// Keeps a duplicate of standard error, which programs run from this one do not inherit.
 void save_error_stream();
-/// Writes to the duplicate, unless the program has closed or reused that descriptor too: then to descriptor 2, if that
-/// is still the same file.
+/// The duplicate, unless the program has closed or reused that descriptor too: then descriptor 2, if that is still the
+/// same file. Otherwise negative.
+long saved_error_stream();
 void write_to_saved_error_stream(std::string_view text);
 
 }  // namespace gleaner::platform
