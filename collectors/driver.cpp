@@ -4,6 +4,7 @@
 #include "collectors/driver.hpp"
 
 #include "collectors/cycle.hpp"
+#include "collectors/inspect/occasions.hpp"
 #include "collectors/log.hpp"
 #include "collectors/schedule.hpp"
 #include "runtime/destructors.hpp"
@@ -203,8 +204,8 @@ void with_quiet_heap(FunctionRef<void()> body) {
 }
 
 void lock_for_fork() {
+  new (forking.data()) runtime::NoStop;  // First, so that no handler finds this thread holding the lock.
   runtime::run_as_collector([] { take_lock(); });
-  new (forking.data()) runtime::NoStop;
 }
 
 void unlock_after_fork(bool in_child) {
@@ -221,6 +222,7 @@ using namespace collectors;
 
 void start() {
   start_log();
+  prepare_outputs();
   if (options.max_heap != 0) {
     ledger.malloc_limit = options.max_heap;
     ledger.collected_limit = options.max_heap;
@@ -262,7 +264,11 @@ bool recover(Bytes wanted, unsigned failures) {
   // Each round may free what the one before it destroyed or held in quarantine. The last two clear soft references.
   const unsigned rounds = 4 + (options.leaks == LeakPolicy::reclaim ? options.quarantine : 0);
   const Bytes most = std::min<Bytes>(options.max_heap != 0 ? options.max_heap : kUnlimited, heap.size / 2);
-  if (starting_threads || failures > rounds || wanted > most) return false;
+  if (starting_threads) return false;
+  if (failures > rounds || wanted > most) {
+    dump_on_oom(wanted > most);
+    return false;
+  }
   collect_and_destroy({"allocation failure", true, failures > rounds - 2});
   return true;
 }

@@ -5,13 +5,20 @@
 #include <utility>
 
 #include "collectors/log.hpp"
+#include "collectors/trace.hpp"
 #include "platform/message.hpp"
 #include "platform/sync.hpp"
+#include "runtime/inspect/beacon.hpp"
 #include "runtime/ledger.hpp"
 
 namespace gleaner::collectors {
 
 using runtime::ledger;
+
+const char* name_of(EventKind kind) {
+  constexpr std::array kNames{"young", "mixed", "concurrent", "full", "skipped", "inspection"};
+  return kNames[static_cast<std::size_t>(kind)];
+}
 
 Event::Event(EventKind kind, const char* collector, const char* cause)
     : kind(kind),
@@ -38,6 +45,7 @@ void Event::add_pause(const char* name, Instant began) {
   pause_count_ = std::min(pause_count_ + 1, pauses_.size());
   pauses_[pause_count_ - 1] = {name, began, length};
   total_pause += length;
+  if (kind == EventKind::inspection) return;
   ledger.pauses += 1;
   ledger.total_pause = Duration(ledger.total_pause) + length;
   ledger.longest_pause = std::max<Duration>(ledger.longest_pause, length);
@@ -56,7 +64,9 @@ void Event::remark(const char* format, ...) {
 
 void Event::finish() {
   after = ledger.used();
-  log_event(*this);
+  runtime::publish_counters();
+  if (kind != EventKind::inspection) log_event(*this);
+  trace_event(*this);
 }
 
 /// Once, after a few skips in a row: what stops collections often keeps the log from being opened too.

@@ -9,7 +9,9 @@
 
 namespace gleaner::collectors {
 
-enum class EventKind : std::uint8_t { young, mixed, cycle, full, skipped };
+/// An inspection is a pause that a tool asked for. It is in the trace, and neither in the log nor in stats().
+enum class EventKind : std::uint8_t { young, mixed, cycle, full, skipped, inspection };
+const char* name_of(EventKind kind);
 
 struct Phase {
   const char* name;

@@ -20,7 +20,8 @@ bool is_planted_as_missed(const runtime::Root& root) {
 }
 
 bool may_reclaim(const Event& event, runtime::RootScope scope) {
-  return event.kind != EventKind::skipped && scope != runtime::RootScope::cycle_start;
+  return event.kind != EventKind::skipped && event.kind != EventKind::inspection &&
+         scope != runtime::RootScope::cycle_start;
 }
 
 bool announce_to_guest() {

@@ -3,6 +3,7 @@
 #include <cerrno>
 
 #include "platform/message.hpp"
+#include "runtime/inspect/beacon.hpp"
 #include "runtime/options.hpp"
 #include "runtime/sweep.hpp"
 
@@ -45,6 +46,7 @@ constexpr Bytes kFirstAppetite = 512;
            .appetite = static_cast<std::uint16_t>(appetite),
            .pristine = heap.blocks[slots.block].pristine,
            .active = true};
+  if (sites::is_sampling()) claim.stride = sites::unaliased(claim.stride, slots.count);
   if (slot_class.next_slot == slots.count) slot_class.current = kNoBlock;
   return true;
 }
@@ -97,6 +99,7 @@ void settle_and_check(Bytes upcoming) {
     const NoStop no_stop;
     settle(own_heap());
   }
+  publish_counters();
   const bool due = ledger.is_due(upcoming) || ledger.used() + upcoming >= ledger.pacing_trigger;
   if (due && gate.depth == 0) collector::checkpoint(upcoming);
 }
@@ -127,6 +130,7 @@ Address allocate_large(SlotClass& slot_class, Bytes size, Bytes alignment, bool 
     dirty = object.dirty;
     return object.slot.address;
   });
+  if (size >= 2 * kBlockBytes) publish_counters();
   // Outside the NoStop, since this may take milliseconds.
   if (zeroed && !dirty.empty()) std::memset(dirty.begin.as(), 0, dirty.size());
   return start;

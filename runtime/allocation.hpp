@@ -3,6 +3,7 @@
 
 #include "runtime/blocks.hpp"
 #include "runtime/collector.hpp"
+#include "runtime/inspect/sites.hpp"
 #include "runtime/ledger.hpp"
 #include "runtime/safepoint.hpp"
 #include "runtime/thread_heap.hpp"
@@ -35,7 +36,7 @@ template <class Attempt>
       result = attempt();
     }
     if (result || gate.depth != 0 || !collector::recover(bytes, failures)) [[likely]] {
-      return result;
+      return sites::maybe_sample(result);
     }
   }
 }

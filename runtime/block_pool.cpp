@@ -5,6 +5,7 @@
 #include "platform/pages.hpp"
 #include "runtime/block_bitmap.hpp"
 #include "runtime/collector.hpp"
+#include "runtime/inspect/beacon.hpp"
 
 namespace gleaner::runtime::block_pool {
 namespace {
@@ -125,6 +126,7 @@ Run account(Run run) {
   if (run.dirty != run.range && spare_bytes > 0 && bytes_held() > allowed) {
     release_spare(std::min(bytes_held() - allowed, run.range.size()) + 1_MiB);
   }
+  if (run.dirty != run.range) publish_counters();  // Otherwise the heap holds no more than before.
   return run;
 }
 
@@ -223,6 +225,7 @@ bool trim(Bytes keep, Bytes most) {
   const Locked guard(lock);
   release_spare(std::min(saturating_sub(spare_bytes, keep), most));
   peak_in_use = bytes_held();
+  publish_counters();
   return spare_bytes > keep;
 }
 

@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "runtime/explicit_blocks.hpp"
+#include "runtime/inspect/beacon.hpp"
 #include "runtime/options.hpp"
 #include "runtime/service_thread.hpp"
 #include "runtime/sweep.hpp"
@@ -90,6 +91,7 @@ void run_entry(Address entry) {
     finished.fetch_add(1, std::memory_order_release);
   }
   explicit_bzero(batch.data(), sizeof batch);
+  publish_counters();
   ++batches;
   if (waiters != 0) platform::futex_wake(batches);
   return count;

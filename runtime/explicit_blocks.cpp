@@ -213,6 +213,7 @@ bool resize_in_place(const Slot& slot, Bytes size) {
     if (resized.slot) thread.credit -= static_cast<std::int64_t>(growth);
   }
   if (size <= scrub_limit && !resized.dirty.empty()) std::memset(resized.dirty.begin.as(), 0, resized.dirty.size());
+  if (growth != 0) sites::maybe_sample(resized.slot.address, growth);
   // A huge block cannot give up its end, which is better than a copy unless most of it would go.
   return resized.slot || (growth == 0 && size >= slot.size / 2);
 }

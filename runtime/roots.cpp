@@ -243,6 +243,8 @@ RootSet open_roots(RootScope scope, Range reserved, Range heap) {
   return {failure, roots.span(), saw_io_uring, unlocked.size() > unlocked_outside_heap};
 }
 
+const platform::Mappings& open_mappings() { return mappings; }
+
 void close_roots() {
   is_open = false;
   while (!unlocked.empty()) {

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "platform/function_ref.hpp"
+#include "platform/mappings.hpp"
 #include "platform/units.hpp"
 
 namespace gleaner::runtime {
@@ -50,6 +51,8 @@ struct RootSet {
 /// The world is stopped. `reserved` is the heap with its tables, and no root; `heap` is the part of it that holds
 /// objects.
 RootSet open_roots(RootScope scope, Range reserved, Range heap);
+/// The memory map as open_roots() read it.
+const platform::Mappings& open_mappings();
 /// Before the world resumes, after a failure too.
 void close_roots();
 /// Lifts the calling thread's memory protection keys and Valgrind's checks, and gives the value to restore.

@@ -7,7 +7,9 @@
 #include <cerrno>
 
 #include "platform/own_memory.hpp"
+#include "platform/tool_link.hpp"
 #include "runtime/broken_calls.hpp"
+#include "runtime/inspect/attach.hpp"
 #include "runtime/kernel_roots.hpp"
 #include "runtime/pause_signals.hpp"
 #include "runtime/program_signals.hpp"
@@ -67,6 +69,7 @@ bool answer_signal(ThreadRecord& thread, ucontext_t& context) {
 }
 
 void on_stop_signal(int signal, siginfo_t* info, void* frame) {
+  if (const Word knock = platform::knock_token(*info)) return answer_knock(knock, *static_cast<ucontext_t*>(frame));
   void* token = platform::stop_token(*info);
   if (!platform::own_range().contains(Address::of(token))) {
     if (const platform::SignalHandler handler = libc_handler) handler(signal, info, frame);
@@ -258,6 +261,14 @@ void let_sleepers_wake() {
 }
 
 }  // namespace
+
+void keep_stop_signal() {
+  static constinit std::atomic<bool> settled{false};
+  if (settled) return;
+  const bool libc_has_had_it = __libc_single_threaded == 0;
+  own_the_signal();
+  if (libc_has_had_it) settled = true;
+}
 
 const char* stop_world() {
   const char* failure = nullptr;

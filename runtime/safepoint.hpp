@@ -69,6 +69,9 @@ struct StoppedThread {
 /// thread may take the runtime's locks in `body` only while it holds the collector lock. Nests.
 void run_as_collector(FunctionRef<void()> body);
 
+/// Installs the stop signal's handler, by which tools also attach. Call it again after a thread has been created.
+void keep_stop_signal();
+
 /// Stops every program thread. Call it in run_as_collector() or on a collector thread, holding the collector lock.
 /// Gives null, or why the world could not be stopped, in which case every thread is running again.
 const char* stop_world();

@@ -132,6 +132,7 @@ void ServiceThread::create() {
     }
   }
   pthread_attr_destroy(&attributes);
+  keep_stop_signal();
   if (error == 0) {
     // A sanitizer's start-up code takes locks, which no pause may find a collector thread waiting for.
     while (id_ == 0) nap();

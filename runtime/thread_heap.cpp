@@ -6,6 +6,7 @@
 
 #include "platform/syscall.hpp"
 #include "runtime/explicit_blocks.hpp"
+#include "runtime/inspect/sites.hpp"
 #include "runtime/ledger.hpp"
 #include "runtime/options.hpp"
 #include "runtime/safepoint.hpp"
@@ -129,7 +130,7 @@ void settle(ThreadHeap& thread) {
   const Bytes credit = options.verify               ? 0
                        : options.collect_every != 0 ? std::min(kCredit, options.collect_every / 4)
                                                     : kCredit;
-  thread.credit = thread.granted = static_cast<std::int64_t>(credit);
+  thread.credit = thread.granted = static_cast<std::int64_t>(std::min(credit, sites::most_credit(thread)));
 }
 
 DeferredFrees::DeferredFrees() {

@@ -52,6 +52,9 @@ struct ThreadHeap {
   std::uint64_t* cursors = nullptr;
   platform::OwnVector<Claim> claims;
   platform::OwnVector<std::uint32_t> active_classes;
+  /// For the profile: the bytes from `granted` to the next sample, and the state of the generator that spaces them.
+  std::int64_t until_sample = 0;
+  Word random = 0;
   /// Zero if unknown.
   pid_t owner = 0;
 };

@@ -9,6 +9,7 @@
 #include "runtime/allocation.hpp"
 #include "runtime/destructors.hpp"
 #include "runtime/guest.hpp"
+#include "runtime/inspect/beacon.hpp"
 #include "runtime/options.hpp"
 #include "runtime/references.hpp"
 #include "runtime/sweep.hpp"
@@ -39,6 +40,7 @@ void before_fork() {
   collectors::lock_for_fork();
   runtime::lock_threads_for_fork();
   runtime::lock_thread_heaps_for_fork();
+  runtime::sites::lock_for_fork().lock();
   runtime::lock_classes_for_fork();
   runtime::lock_references_for_fork();
   runtime::lock_destructors_for_fork();
@@ -54,11 +56,13 @@ void after_fork(bool in_child) {
   runtime::unlock_destructors_after_fork(in_child);
   runtime::unlock_references_after_fork();
   runtime::unlock_classes_after_fork();
+  runtime::sites::lock_for_fork().unlock();
   runtime::unlock_thread_heaps_after_fork(in_child);
   runtime::unlock_threads_after_fork(in_child);
   collectors::unlock_after_fork(in_child);
   if (in_child) {
     runtime::restart_sweep();
+    runtime::publish_counters();
     _IO_list_resetlock();
   } else {
     _IO_list_unlock();

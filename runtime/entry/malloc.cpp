@@ -19,11 +19,13 @@ using runtime::heap;
 /// glibc's requests fail beyond the machine's memory, where ours would only reserve addresses.
 bool is_impossible(Bytes size) { return size >= 1_GiB && size > platform::memory_and_swap(); }
 
+void* recorded(void* block, Bytes size) { return runtime::sites::maybe_record(Address::of(block), size).as(); }
+
 [[gnu::noinline]] void* allocate_slowly(Bytes size, Bytes alignment, bool zeroed) {
   void* block =
       is_impossible(size) ? nullptr : runtime::allocate_explicit(runtime::Kind::malloc, size, alignment, zeroed).as();
   if (block == nullptr) errno = ENOMEM;
-  return block;
+  return recorded(block, size);
 }
 
 [[gnu::always_inline]] inline void* allocate(Bytes size, bool zeroed) {
@@ -95,7 +97,7 @@ void* reallocate(void* block, Bytes size) {
     errno = EINVAL;
     return nullptr;
   }
-  if (!is_impossible(size) && runtime::resize_in_place(slot, size)) return block;
+  if (!is_impossible(size) && runtime::resize_in_place(slot, size)) return recorded(block, size);
   // A block that grows will grow again.
   const Bytes roomy =
       size >= slot.size && size < detail::largest_slot ? std::max(size, slot.size + slot.size / 2) : size;
@@ -103,7 +105,7 @@ void* reallocate(void* block, Bytes size) {
   if (moved == nullptr) return size < slot.size ? block : nullptr;
   std::memcpy(moved, block, std::min(size, slot.size - 1));
   release(block);
-  return moved;
+  return roomy == size ? moved : recorded(moved, size);
 }
 
 Bytes saturating_product(Bytes count, Bytes size) {

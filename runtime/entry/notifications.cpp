@@ -40,6 +40,7 @@ void hold_request(const aiocb* request) {
 int submit(const aiocb* request, FunctionRef<int()> call) {
   hold_request(request);
   const int result = call();
+  runtime::keep_stop_signal();
   if (result != 0) runtime::release_value(Holder::posix_request, word_of(request));
   return result;
 }
@@ -151,6 +152,7 @@ GLEANER_WRAP(int, close, int descriptor) {
 
 GLEANER_WRAP(int, timer_create, clockid_t clock, sigevent* event, timer_t* timer) {
   const int result = GLEANER_NEXT(timer_create)(clock, event, timer);
+  runtime::keep_stop_signal();
   if (result == 0) runtime::hold_value(Holder::timer, word_of(*timer), notification_of(event));
   return result;
 }
@@ -177,6 +179,7 @@ GLEANER_WRAP(int, mq_notify, mqd_t queue, const sigevent* event) {
   }
   const std::uint64_t turn = ++notice_requests;
   const int result = GLEANER_NEXT(mq_notify)(queue, event != nullptr ? &given : nullptr);
+  runtime::keep_stop_signal();
   if (result != 0) {
     std::free(notice);
     return result;
@@ -199,7 +202,9 @@ GLEANER_WRAP(int, mq_close, mqd_t queue) {
 
 GLEANER_WRAP(int, getaddrinfo_a, int mode, gaicb** requests, int count, sigevent* event) {
   if (mode == GAI_NOWAIT) hold_promise(event);
-  return GLEANER_NEXT(getaddrinfo_a)(mode, requests, count, event);
+  const int result = GLEANER_NEXT(getaddrinfo_a)(mode, requests, count, event);
+  runtime::keep_stop_signal();
+  return result;
 }
 
 // The two forms of aiocb are the same on x86-64.

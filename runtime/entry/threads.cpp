@@ -84,6 +84,7 @@ GLEANER_WRAP(int, pthread_create, pthread_t* thread, const pthread_attr_t* attri
              void* argument) {
   auto* launch = Launch<void*>::make(function, argument, supplied_stack(attributes));
   const int error = GLEANER_NEXT(pthread_create)(thread, attributes, Launch<void*>::run, launch);
+  runtime::keep_stop_signal();
   if (error != 0) launch->discard();
   return error;
 }
@@ -91,6 +92,7 @@ GLEANER_WRAP(int, pthread_create, pthread_t* thread, const pthread_attr_t* attri
 GLEANER_WRAP(int, thrd_create, thrd_t* thread, thrd_start_t function, void* argument) {
   auto* launch = Launch<int>::make(function, argument, {});
   const int status = GLEANER_NEXT(thrd_create)(thread, Launch<int>::run, launch);
+  runtime::keep_stop_signal();
   if (status != thrd_success) launch->discard();
   return status;
 }

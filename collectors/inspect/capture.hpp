@@ -1,0 +1,24 @@
+// Stops the world and writes down what a tool asks for, as raw as can be: the gleaner command makes sense of it.
+// It takes nothing from the heap, and about a fortieth of the heap's size in tables.
+#pragma once
+
+#include <climits>
+
+#include "runtime/inspect/wire.hpp"
+
+namespace gleaner::collectors {
+
+struct Captured {
+  /// Null, or why the capture is of no use.
+  const char* failure = nullptr;
+  wire::Amount leaked{};
+  /// Where this library is.
+  std::array<char, PATH_MAX> library{};
+};
+
+/// Call it in with_quiet_heap(). `descriptor` is a socket or a file. For `main_returned`, see Census.
+Captured capture(wire::Request request, long descriptor, bool main_returned = false);
+/// Writes a capture that only says why there is none.
+void refuse_capture(long descriptor, const char* reason);
+
+}  // namespace gleaner::collectors

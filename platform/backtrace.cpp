@@ -1,0 +1,83 @@
+#include "platform/backtrace.hpp"
+
+#include <dlfcn.h>
+
+#include <array>
+#include <atomic>
+#include <bit>
+
+#include "platform/frame_rule.hpp"
+#include "platform/pagemap.hpp"
+
+namespace gleaner::platform {
+namespace {
+
+constexpr unsigned kCacheBits = 13;
+
+/// A FrameRule in one word, so that threads share the cache without a lock. It outlives dlclose, and may then be wrong.
+struct PackedRule {
+  Word tag : 47 - kCacheBits;
+  Word frame_words : 20;  // Zero ends the walk.
+  Word frame_pointer_words : 8;
+  Word from_frame_pointer : 1;
+  Word is_ours : 1;
+};
+constinit std::array<std::atomic<Word>, 1U << kCacheBits> cache{};
+
+[[gnu::noinline]] PackedRule find_packed_rule(Address code) {
+  PackedRule packed{code.value() >> kCacheBits, 0, 0, 0, 0};
+  dl_find_object object{};
+  if (_dl_find_object(code.as(), &object) != 0) return packed;
+  const Range image{Address::of(object.dlfo_map_start), Address::of(object.dlfo_map_end)};
+  packed.is_ours = image.contains(Address::of(&cache));
+  // The loader reports only one segment of an executable with gaps, so its unwind data may lie beyond `image`.
+  const auto readable_from = [](Address at) { return at.value() >= kPageBytes ? Range::sized(at, 1_GiB) : Range{}; };
+  const std::optional<FrameRule> rule = find_frame_rule(code, readable_from);
+  if (!rule || rule->outermost) return packed;
+  packed.frame_words = rule->frame_size / sizeof(Word);
+  packed.frame_pointer_words = rule->frame_pointer_depth / sizeof(Word);
+  packed.from_frame_pointer = rule->from_frame_pointer;
+  const bool fits = packed.frame_words * sizeof(Word) == rule->frame_size &&
+                    packed.frame_pointer_words * sizeof(Word) == rule->frame_pointer_depth;
+  if (!fits) packed.frame_words = 0;
+  return packed;
+}
+
+PackedRule rule_at(Address code) {
+  const Word tag = code.value() >> kCacheBits;
+  std::atomic<Word>& entry = cache[(code.value() ^ tag) % cache.size()];
+  auto rule = std::bit_cast<PackedRule>(entry.load(std::memory_order_relaxed));
+  if (rule.tag != tag) {
+    rule = find_packed_rule(code);
+    entry.store(std::bit_cast<Word>(rule), std::memory_order_relaxed);
+  }
+  return rule;
+}
+
+}  // namespace
+
+[[gnu::noinline]] std::span<Address> backtrace(std::span<Address> room, Range stack) {
+  Word code = 0, pointer = 0, frame = 0;
+  asm volatile("movq %%rbp, %2\n\tmovq %%rsp, %1\n\tleaq 1(%%rip), %0" : "=a"(code), "=c"(pointer), "=d"(frame));
+  const auto is_readable = [&](Address word) {
+    if (stack.contains(word)) return true;
+    stack = Range::sized(word.down(kPageBytes), kPageBytes);
+    return pagemap::can_read(stack.begin);
+  };
+  std::size_t count = 0;
+  while (count < room.size()) {
+    const PackedRule rule = rule_at(Address(code - 1));
+    if (count != 0 || !rule.is_ours) room[count++] = Address(code);
+    const Address top = Address(rule.from_frame_pointer ? frame : pointer) + rule.frame_words * sizeof(Word);
+    const Address saved_frame = top - std::max<Bytes>(rule.frame_pointer_words, 1) * sizeof(Word);
+    if (rule.frame_words == 0 || top.value() <= pointer || top.value() % sizeof(Word) != 0 ||
+        !is_readable(saved_frame) || !is_readable(top - sizeof(Word)))
+      break;
+    if (rule.frame_pointer_words != 0) frame = saved_frame.load();
+    code = (top - sizeof(Word)).load();
+    pointer = top.value();
+  }
+  return room.first(count);
+}
+
+}  // namespace gleaner::platform

@@ -1,0 +1,164 @@
+#include "runtime/inspect/sites.hpp"
+
+#include <numeric>
+
+#include "platform/backtrace.hpp"
+#include "platform/process_layout.hpp"
+#include "runtime/inspect/index_table.hpp"
+#include "runtime/references.hpp"
+#include "runtime/safepoint.hpp"
+#include "runtime/thread_registry.hpp"
+#include "runtime/types.hpp"
+
+namespace gleaner::runtime::sites {
+namespace {
+
+using platform::OwnVector;
+
+constexpr std::size_t kDeepest = 48;
+/// The leak report shows no more, and recursion would make a site of nearly every block.
+constexpr std::size_t kDeepestRecorded = 12;
+
+struct Site {
+  std::size_t first_frame;
+  std::size_t depth;
+  wire::Amount allocated;
+};
+struct Sample {
+  /// Follows the object when it moves, and clears when it is freed.
+  detail::weak_handle object;
+  std::uint32_t site;
+  wire::Amount weight;
+};
+
+// All under `lock`. Site 0 is not in `known`.
+constinit platform::Lock lock;
+constinit OwnVector<Site> known;
+constinit OwnVector<Address> frames;
+constinit IndexTable by_stack;
+constinit OwnVector<Sample> samples;
+constinit std::size_t next_purge = 0;
+/// By block and then by slot. Each allocation overwrites its slot's record, so free() need not know of them.
+constinit Record** records = nullptr;
+
+std::uint32_t site_of(std::span<const Address> stack) {
+  Word hash = 0;
+  for (const Address frame : stack) hash = mix(hash, frame.value());
+  const auto fresh = static_cast<std::uint32_t>(count());
+  const std::uint32_t site = by_stack.find_or_add(
+      hash, fresh, [&](std::uint32_t other) { return std::ranges::equal(stack_of(other), stack); });
+  if (site == fresh) {
+    known.push_back({frames.size(), stack.size(), {}});
+    frames.append(stack);
+  }
+  return site;
+}
+
+Word draw(ThreadHeap& thread, Word bound) {
+  if (thread.random == 0) thread.random = static_cast<Word>(platform::now().time_since_epoch().count());
+  thread.random += 0x9e3779b97f4a7c15;
+  return mix(mix(0, thread.random), 0) % bound;
+}
+
+/// The bytes that the allocation just made stands for. Zero if it is no sample.
+Bytes weigh(ThreadHeap& thread, Bytes size) {
+  if (size >= kSampleInterval) {
+    thread.until_sample += static_cast<std::int64_t>(size);  // It does not bring the next sample closer.
+    return size;
+  }
+  Bytes weight = 0;
+  for (; thread.granted - thread.credit > thread.until_sample; weight += kSampleInterval)
+    thread.until_sample += static_cast<std::int64_t>(kSampleInterval / 2 + draw(thread, kSampleInterval));
+  return weight;
+}
+
+void add_sample(const Slot& slot, std::uint32_t site, Bytes bytes) {
+  if (samples.size() >= next_purge) {
+    samples.set_end(
+        std::remove_if(samples.begin(), samples.end(), [](const Sample& sample) { return !read_weak(sample.object); }));
+    next_purge = 2 * samples.size() + 1024;
+  }
+  const wire::Amount weight{static_cast<double>(bytes) / static_cast<double>(slot.size), bytes};
+  samples.push_back({make_weak(slot.address), site, weight});
+  known[site - 1].allocated.objects += weight.objects;
+  known[site - 1].allocated.bytes += bytes;
+}
+
+void add_record(const Slot& slot, Record record) {
+  if (records == nullptr)
+    records = static_cast<Record**>(platform::own_allocate(heap.size / kBlockBytes * sizeof(void*)));
+  Record*& of_block = records[slot.block];
+  if (of_block == nullptr) of_block = static_cast<Record*>(platform::own_allocate(kMostSlots * sizeof(Record)));
+  of_block[slot.index] = record;
+}
+
+}  // namespace
+
+std::span<Address> callers(std::span<Address> room) {
+  constexpr Bytes kInitialStackReach = 1_MiB;  // The kernel keeps other mappings much further off.
+  const Address here = Address::of(__builtin_frame_address(0));
+  const Range own = this_thread != nullptr ? this_thread->stack : Range{};
+  const Address top = platform::initial_stack();
+  return platform::backtrace(room, own.contains(here)                ? Range{here, own.end}
+                                   : top - here < kInitialStackReach ? Range{here, top}
+                                                                     : Range{});
+}
+
+void sample(Address object, Bytes growth) {
+  const NoStop no_stop;
+  const Slot slot = heap.find(object);
+  const Bytes weight = slot ? weigh(own_heap(), growth != 0 ? growth : slot.size) : 0;
+  if (weight == 0) return;
+  std::array<Address, kDeepest> room;
+  const std::span<Address> stack = callers(room);
+  const platform::Locked guard(lock);
+  add_sample(slot, site_of(stack), weight);
+}
+
+void record(Address block, Bytes requested) {
+  const NoStop no_stop;
+  const Slot slot = heap.find(block);
+  if (!slot) return;
+  std::array<Address, kDeepestRecorded> room;
+  const std::span<Address> stack = callers(room);
+  const platform::Locked guard(lock);
+  add_record(slot, {site_of(stack), static_cast<std::uint32_t>(std::min<Bytes>(slot.size - requested, UINT32_MAX))});
+}
+
+Bytes most_credit(ThreadHeap& thread) {
+  if (!is_sampling()) return is_recording() ? 0 : ~Bytes{0};
+  if (thread.random == 0) thread.until_sample = static_cast<std::int64_t>(draw(thread, kSampleInterval));
+  thread.until_sample -= thread.granted - thread.credit;
+  // A run may overdraw the credit by a slot. The one that reaches the sample must be taken on the slow path.
+  const auto margin = static_cast<std::int64_t>(has_collected_types() ? detail::largest_slot : 0);
+  return is_recording() ? 0 : static_cast<Bytes>(std::max(thread.until_sample - margin, std::int64_t{0}));
+}
+
+std::uint16_t unaliased(std::uint16_t run_length, unsigned slots_per_block) {
+  while (std::gcd(run_length, slots_per_block) != 1) --run_length;
+  return run_length;
+}
+
+Record record_of(const Slot& block) {
+  const bool has_records = records != nullptr && records[block.block] != nullptr && type_of(block).kind == Kind::malloc;
+  return has_records ? records[block.block][block.index] : Record{};
+}
+
+std::size_t count() { return known.size() + 1; }
+
+std::span<const Address> stack_of(std::uint32_t site) {
+  if (site == 0) return {};
+  return frames.span().subspan(known[site - 1].first_frame, known[site - 1].depth);
+}
+
+wire::Amount allocated_at(std::uint32_t site) { return site == 0 ? wire::Amount{} : known[site - 1].allocated; }
+
+void for_each_sample(FunctionRef<void(const Slot&, std::uint32_t site, wire::Amount)> visit) {
+  for (const Sample& sample : samples) {
+    if (const Slot slot = heap.find(read_weak(sample.object))) visit(slot, sample.site, sample.weight);
+  }
+}
+
+platform::Lock& lock_for_fork() { return lock; }
+
+}  // namespace gleaner::runtime::sites

@@ -1,0 +1,66 @@
+// Where objects were allocated: a sample of all of them for `profile`, and every malloc block for leaks=report.
+//
+// Both work by cutting a thread's credit short, so the fast paths know nothing of them.
+#pragma once
+
+#include <span>
+
+#include "platform/function_ref.hpp"
+#include "runtime/inspect/wire.hpp"
+#include "runtime/options.hpp"
+#include "runtime/thread_heap.hpp"
+
+namespace gleaner::runtime::sites {
+
+/// The mean number of bytes between samples. Larger objects are all sampled.
+inline constexpr Bytes kSampleInterval = 512_KiB;
+
+inline bool is_sampling() { return options.profile[0] != '\0'; }
+inline bool is_recording() { return options.leaks == LeakPolicy::report; }
+
+void sample(Address object, Bytes growth);
+void record(Address block, Bytes requested);
+
+/// The slow path has charged the thread for `object`, which may be null, or for its `growth`. Gives `object`.
+inline Address maybe_sample(Address object, Bytes growth = 0) {
+  if (is_sampling()) [[unlikely]] {
+    const ThreadHeap& thread = *allocating_heap;
+    if (thread.granted - thread.credit > std::min<std::int64_t>(thread.until_sample, kSampleInterval - 1))
+      sample(object, growth);
+  }
+  return object;
+}
+/// The program has allocated or resized a malloc block, or failed to. Gives `block`.
+inline Address maybe_record(Address block, Bytes requested) {
+  if (is_recording()) [[unlikely]] {
+    record(block, requested);
+  }
+  return block;
+}
+
+/// For settle(), before it renews the thread's credit: the most that it may give.
+Bytes most_credit(ThreadHeap& thread);
+/// A run's first object stands for all of it. Where sites take turns, runs of this length start with each in turn.
+std::uint16_t unaliased(std::uint16_t run_length, unsigned slots_per_block);
+
+/// The calling thread's return addresses.
+std::span<Address> callers(std::span<Address> room);
+
+// The rest is for pauses.
+
+struct Record {
+  std::uint32_t site;
+  /// The slot's size less what was asked for.
+  std::uint32_t slack;
+};
+Record record_of(const Slot& block);
+std::size_t count();
+std::span<const Address> stack_of(std::uint32_t site);
+wire::Amount allocated_at(std::uint32_t site);
+/// The sampled objects that have not been freed, and what each stands for.
+void for_each_sample(FunctionRef<void(const Slot&, std::uint32_t site, wire::Amount)> visit);
+
+/// It comes before the classes' locks.
+platform::Lock& lock_for_fork();
+
+}  // namespace gleaner::runtime::sites
