@@ -1,0 +1,58 @@
+// A capture from the runtime, checked and indexed. Its large arrays stay in the file.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "runtime/inspect/wire.hpp"
+#include "tools/inspect/files.hpp"
+
+namespace gleaner::tools::inspect {
+
+class Capture {
+ public:
+  struct Mapping : wire::Mapping {
+    std::string_view name;
+  };
+  struct Label : wire::Label {
+    std::string_view name;
+  };
+  struct Site : wire::Site {
+    std::span<const Address> callers;
+  };
+  struct Memory {
+    Address start;
+    std::string_view bytes;
+  };
+  template <class Item>
+  using Batches = std::vector<std::span<const Item>>;
+
+  static bool recognises(std::string_view text);
+  /// `process_folder` is the process's folder in /proc, if it still runs.
+  Capture(MappedFile file, std::string process_folder);
+
+  [[nodiscard]] const Mapping* mapping_at(Address address) const;
+  /// "server (1234)".
+  [[nodiscard]] std::string title() const;
+
+  std::string folder;
+  wire::Header header{};
+  std::vector<Mapping> mappings;
+  std::vector<wire::Thread> threads;
+  std::vector<Memory> stacks;
+  std::vector<Label> labels;
+  std::vector<Site> sites;
+  Batches<wire::Root> roots;
+  Batches<wire::Node> nodes;
+  Batches<wire::Edge> edges;
+  std::uint64_t node_count = 0, edge_count = 0;
+
+ private:
+  void add(wire::Chunk kind, std::string_view payload);
+  void check() const;
+  void require(bool condition) const;
+
+  MappedFile file_;
+};
+
+}  // namespace gleaner::tools::inspect

@@ -1,0 +1,64 @@
+// What a trace says of one process. Times count from its start.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "tools/inspect/files.hpp"
+
+namespace gleaner::tools::inspect {
+
+struct History {
+  struct Collection {
+    Duration end;
+    std::string kind, cause, remarks;
+    Bytes after, live, eden, limit;
+
+    [[nodiscard]] bool is_young() const { return kind == "young" || kind == "mixed"; }
+    [[nodiscard]] bool is_whole() const { return kind == "full" || kind == "concurrent"; }
+  };
+  struct Pause {
+    Duration start, length;
+    std::string name;
+  };
+  struct Sizes {
+    Duration time;
+    Bytes old, young, unused;
+  };
+  /// Running totals.
+  struct Totals {
+    Duration time;
+    Bytes allocated, promoted;
+  };
+
+  int process = 0;
+  std::string program, collector;
+  Duration pause_goal{}, length{};
+  bool has_exited = false;
+  /// How many other processes wrote to the trace.
+  std::size_t others = 0;
+  // Each in order of time.
+  std::vector<Collection> collections;
+  std::vector<Pause> pauses;
+  std::vector<Sizes> sizes;
+  std::vector<Totals> totals;
+
+  [[nodiscard]] Duration total_pause() const;
+  [[nodiscard]] Bytes allocated() const {
+    return totals.empty() ? 0 : saturating_sub(totals.back().allocated, totals.front().allocated);
+  }
+  [[nodiscard]] Bytes promoted() const {
+    return totals.empty() ? 0 : saturating_sub(totals.back().promoted, totals.front().promoted);
+  }
+  /// Shortest first. Of the pauses with this name, or of all.
+  [[nodiscard]] std::vector<Duration> pause_lengths(const std::string& name = "") const;
+};
+
+/// With a `process` of zero, the one that collected most.
+History read_history(const MappedFile& trace, int process);
+
+/// By nearest rank. Zero if there are none.
+Duration percentile(const std::vector<Duration>& sorted, double percent);
+std::string time_text(Duration time);
+
+}  // namespace gleaner::tools::inspect

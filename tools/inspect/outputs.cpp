@@ -1,0 +1,40 @@
+// The subcommands that turn a capture into a file.
+#include <csignal>
+#include <iostream>
+
+#include "tools/inspect/actions.hpp"
+#include "tools/inspect/leaks.hpp"
+#include "tools/inspect/pprof.hpp"
+#include "tools/inspect/snapshot.hpp"
+#include "tools/inspect/target.hpp"
+
+namespace gleaner::tools::inspect {
+
+// Each opens its file first, so that no process is stopped for a path that cannot be written.
+
+void dump_heap(const std::string& source, const std::string& path) {
+  OutputFile file(path, OutputFile::Readers::owner);
+  const Source found(source, wire::Request::graph);
+  if (!found.capture) throw std::runtime_error("'" + source + "' is not a process id");
+  write_snapshot(*found.capture, file);
+}
+
+void dump_profile(const std::string& process, const std::string& path) {
+  OutputFile file(path, OutputFile::Readers::owner);
+  write_profile(Target(process).capture(wire::Request::profile), file);
+}
+
+void render_capture(const std::string& path) {
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, nullptr);  // The runtime starts this with all of them blocked.
+  const Capture capture(MappedFile(STDIN_FILENO, "the capture"), "");
+  if (capture.header.request == wire::Request::leaks) {
+    std::cerr << describe_leaks(capture);
+    return;
+  }
+  OutputFile file(path, OutputFile::Readers::owner);
+  capture.header.request == wire::Request::profile ? write_profile(capture, file) : write_snapshot(capture, file);
+}
+
+}  // namespace gleaner::tools::inspect
