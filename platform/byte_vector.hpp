@@ -14,10 +14,10 @@ namespace gleaner::platform {
 using ByteVector = std::int8_t __attribute__((vector_size(16)));
 inline constexpr unsigned kVectorBytes = sizeof(ByteVector);
 
-inline ByteVector load_bytes(const void* from) {
-  ByteVector bytes;
-  std::memcpy(&bytes, from, sizeof bytes);
-  return bytes;
+/// Other threads may be writing single bytes meanwhile. Each is read whole, which is all that a search needs.
+[[gnu::no_sanitize_thread]] inline ByteVector load_bytes(const void* from) {
+  const __m128i bytes = *static_cast<const __m128i_u*>(from);
+  return std::bit_cast<ByteVector>(bytes);
 }
 inline void store_bytes(void* to, ByteVector bytes) { std::memcpy(to, &bytes, sizeof bytes); }
 inline ByteVector each(std::uint8_t value) { return ByteVector{} + static_cast<std::int8_t>(value); }

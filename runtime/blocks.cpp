@@ -74,12 +74,11 @@ BlockIndex add_block(SlotClass& slot_class) {
   heap.blocks[index].pristine = run.dirty.empty();
   // The byte after the last slot's stays zero: a pointer into the block's unused tail leads to it.
   const auto tier = std::max<unsigned>(std::bit_width((kBlockBytes - 1) / slot_class.slot_size), kLowestTier);
-  const auto reciprocal =
-      static_cast<std::uint32_t>(((Word{1} << 32) + slot_class.slot_size - 1) / slot_class.slot_size);
+
   publish(index, slot_class);
   heap.shapes[index].store(
-      {reciprocal, static_cast<std::uint16_t>(slot_class.slot_size), static_cast<std::uint8_t>(tier),
-       static_cast<std::uint8_t>(shape_flags(*slot_class.type) | Shape::kSmall)},
+      {Shape::reciprocal_of(slot_class.slot_size), static_cast<std::uint16_t>(slot_class.slot_size),
+       static_cast<std::uint8_t>(tier), static_cast<std::uint8_t>(shape_flags(*slot_class.type) | Shape::kSmall)},
       std::memory_order_release);
   return index;
 }
@@ -130,7 +129,7 @@ void release_block(BlockIndex index) {
   const BlockSpan span = span_of(index, slot_class.is_large() ? heap.slots_of(index).size : kBlockBytes);
   platform::own_free(std::exchange(block.handles, nullptr), slot_class.slots_per_block * sizeof(void*));
   platform::own_free(std::exchange(block.births, nullptr), slot_class.slots_per_block * sizeof(std::uint32_t));
-  block.noted = false;
+  block.noted.store(false, std::memory_order_relaxed);
   block.checksum = 0;
   heap.activities[index] = 0;
   clear_shapes(span);
@@ -183,6 +182,7 @@ void touch_block(BlockIndex block, std::uint8_t activities) {
 }
 
 void make_noted(BlockIndex block) {
+  if (heap.blocks[block].noted) return;
   heap.blocks[block].noted = true;
   __atomic_store_n(&heap.activities[block], heap.activities[block] & (activity::kYoung | activity::kAllocatedIn),
                    __ATOMIC_RELAXED);

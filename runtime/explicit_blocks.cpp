@@ -97,8 +97,8 @@ void flush_cache(ThreadHeap& thread, unsigned size_class, unsigned count) {
 }
 
 void cache_slot(ThreadHeap& thread, const Slot& slot, SlotClass& slot_class) {
-  if (heap.activities[slot.block] >> activity::kClassShift == 0 &&
-      (!heap.blocks[slot.block].noted || (heap.activities[slot.block] & activity::kYoung) == 0)) {
+  const std::uint8_t touched = __atomic_load_n(&heap.activities[slot.block], __ATOMIC_RELAXED);
+  if (heap.blocks[slot.block].noted ? (touched & activity::kYoung) == 0 : touched >> activity::kClassShift == 0) {
     const Locked guard(*slot_class.lock);
     touch_block(slot.block, activity::kYoung);
   }

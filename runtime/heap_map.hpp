@@ -43,6 +43,9 @@ struct alignas(8) Shape {
   std::uint8_t tier;
   std::uint8_t flags;
 
+  static constexpr std::uint32_t reciprocal_of(Bytes size) {
+    return static_cast<std::uint32_t>(((Word{1} << 32) + size - 1) / size);
+  }
   [[nodiscard]] bool has(std::uint8_t flag) const { return (flags & flag) != 0; }
   [[nodiscard]] unsigned slot_at(Bytes offset) const {
     return static_cast<unsigned>((offset % kBlockBytes) * reciprocal >> 32);
@@ -63,8 +66,8 @@ struct alignas(64) Block {
   std::uint16_t free_slots;
   /// Which of the class's lists holds it, plus one. Meaningless until the block is swept.
   std::uint8_t list;
-  /// Has notes or handles, which free() and the sweeper must look at.
-  bool noted;
+  /// Has notes or handles, which free() and the sweeper must look at. Read without the lock.
+  std::atomic<bool> noted;
   /// Its free slots are known to be zero.
   bool pristine;
   /// Of a large object, spare byte included. Markers read it without the lock.

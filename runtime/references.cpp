@@ -256,7 +256,7 @@ void move_references(const Slot& from, const Slot& to) {
   const Locked guard(lock);
   Handle* handle = std::exchange(entry_for(from), nullptr);
   handle->target = to.address;
-  heap.blocks[to.block].noted = true;
+  make_noted(to.block);
   entry_for(to) = handle;
   if (handle->attachments != nullptr) set_shape_flag(to.block, Shape::kAttached, true);
 }

@@ -1,0 +1,54 @@
+// Stands in for the parts of the runtime that a sanitizer cannot follow: signals, stacks of our own, and the schedule.
+
+#include <unistd.h>
+
+#include <thread>
+
+#include "runtime/collector.hpp"
+#include "runtime/options.hpp"
+#include "runtime/roots.hpp"
+#include "runtime/safepoint.hpp"
+#include "runtime/service_thread.hpp"
+
+namespace gleaner::runtime {
+
+constinit Options options;
+void load_options() {
+  options.leaks = LeakPolicy::keep;
+  options.workers = 4;
+}
+
+constinit thread_local Gate gate{};
+void attend_on_entry() {}
+void attend_on_exit() {}
+std::uint32_t allow_protected_reads() { return 0; }
+void restore_protected_reads(std::uint32_t /*saved*/) {}
+
+bool ServiceThread::start() {
+  std::thread([this] {
+    id_ = gettid();
+    body_(*this);
+  }).detach();
+  return true;
+}
+bool ServiceThread::running() const { return id_ != 0; }
+bool ServiceThread::is_current() const { return id_ == gettid(); }
+void ServiceThread::wake() {
+  doorbell_ = 1;
+  platform::futex_wake(doorbell_);
+}
+bool ServiceThread::wait(Duration timeout) {
+  platform::futex_wait(doorbell_, 0, timeout);
+  doorbell_ = 0;
+  return true;
+}
+
+namespace collector {
+void start() {}
+void on_first_type() {}
+void on_fresh_memory() {}
+void checkpoint(Bytes /*upcoming*/) {}
+bool recover(Bytes /*wanted*/, unsigned /*failures*/) { return false; }
+}  // namespace collector
+
+}  // namespace gleaner::runtime
