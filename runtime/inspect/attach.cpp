@@ -48,7 +48,7 @@ void answer_knock(Word token, ucontext_t& context) {
   serve(token, context);
   region.end();
   errno = saved_errno;
-  if (this_thread != nullptr) mend_interrupted_call(*this_thread, context);
+  if (this_thread != nullptr) mend_interrupted_call(*this_thread, {}, context);
 }
 
 }  // namespace gleaner::runtime
