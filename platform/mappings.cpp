@@ -58,10 +58,11 @@ const char* Mappings::read(bool detailed) {
   KeptDescriptor& kept = detailed ? detailed_file_ : brief_file_;
   list_.clear();
   long error = 0;
-  // The file belongs to the thread that opened it, and stops working when that thread exits. /proc/self has the same
-  // fault, for good, once the main thread has.
-  for (int attempt = 0; attempt < 2; ++attempt) {
-    const int file = kept.get_or_open(detailed ? "/proc/thread-self/smaps" : "/proc/thread-self/maps");
+  // A thread's file stops working when the thread exits, and the process may be unable to open another by then. The
+  // process's file lasts, but is empty if it is opened after the main thread has exited.
+  for (const char* path : {detailed ? "/proc/self/smaps" : "/proc/self/maps",
+                           detailed ? "/proc/thread-self/smaps" : "/proc/thread-self/maps"}) {
+    const int file = kept.get_or_open(path);
     if (file < 0) return explain_proc_error(file);
     error = read_text(file);
     if (error == 0 && text_size_ != 0) {

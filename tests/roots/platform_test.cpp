@@ -1,9 +1,11 @@
 // The parts under root listing, each alone.
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <bitset>
+#include <csignal>
 #include <filesystem>
 #include <fstream>
 #include <random>
@@ -65,6 +67,22 @@ TEST(KeptDescriptor, IsNotInheritedByAChild) {
   EXPECT_EQ(status, 0);
   EXPECT_GE(kept.get(), 0);
   kept.close();
+}
+
+TEST(KeptDescriptor, ForTheMemoryMapOutlivesTheThreadThatOpenedIt) {
+  static constinit Mappings mappings;
+  pid_t opener = 0;
+  std::thread([&] {
+    opener = gettid();
+    EXPECT_EQ(mappings.read(false), nullptr);
+  }).join();
+  roots_test::spin_until([&] { return tgkill(getpid(), opener, 0) != 0; });
+  rlimit usual{};
+  ASSERT_EQ(getrlimit(RLIMIT_NOFILE, &usual), 0);
+  const rlimit none{0, usual.rlim_max};
+  ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &none), 0);
+  EXPECT_STREQ(mappings.read(false), nullptr);
+  setrlimit(RLIMIT_NOFILE, &usual);
 }
 
 CgroupLimits limits_in(std::initializer_list<std::pair<const char*, const char*>> files) {
