@@ -26,6 +26,11 @@ endforeach()
 target_link_libraries(bench_gleaner PRIVATE gleaner)
 target_link_libraries(bench_boehm PRIVATE ${GLEANER_BOEHM_LIBRARY})
 
+add_executable(bench_goals goals.cpp)
+target_link_libraries(bench_goals PRIVATE gleaner Threads::Threads)
+target_compile_options(bench_goals PRIVATE -O1)
+add_dependencies(benchmarks bench_goals)
+
 # Linked with no allocator, so that each can be preloaded.
 gleaner_benchmark(bench_malloc malloc.cpp)
 
