@@ -29,6 +29,8 @@ struct Destination {
 struct alignas(64) Worker {
   platform::OwnVector<Destination> destinations;
   platform::OwnVector<BlockIndex> filled;
+  /// Declared fields of old objects that may need fixing.
+  platform::OwnVector<Address> fields;
   Bytes moved;
   unsigned copies;
 };
@@ -75,12 +77,7 @@ bool is_declared(Address where) {
   });
 }
 
-void pin_unless_declared(Address where, Address target, bool declares) {
-  // A tagged value is not rewritten.
-  if (find_leaving(target) && !(declares && where.load() == target.value() && is_declared(where))) pin(target);
-}
-
-void fix(Address where, Address target, bool declares) {
+void fix(Worker* /*worker*/, Address where, Address target, bool declares) {
   const Slot slot = declares ? find_leaving(target) : Slot{};
   if (slot && *slot.life == life::kMoved && is_declared(where))
     where.store(slot.address.load() + (target - slot.address));
@@ -114,49 +111,64 @@ void pin_from_roots(const Pause& pause, unsigned worker_count) {
   }
 }
 
-/// Calls `Visit(where, target, declares)` for each pointer in the sources. With `DeclaredOnly`, skips other types.
-template <auto Visit, bool DeclaredOnly>
-void for_each_source(const Evacuation& evacuation, std::span<const Pages> more_pages) {
-  const auto visit_block = [](BlockIndex block, auto for_each_range) {
-    const Shape shape = heap.shape(block);
-    if (!shape.has(Shape::kScanned)) return;
-    const bool declares = !runtime::class_of(heap.slots_of(block).block).type->fields.empty();
-    if (DeclaredOnly && !declares) return;
-    for_each_range([&](Range range) {
-      for_each_pointer(range, shape.has(Shape::kUnaligned),
-                       [&](Address where, Address target) { Visit(where, target, declares); });
-    });
-  };
-  const auto visit_pages = [&](Pages pages) {
-    visit_block(pages.block, [&](auto scan) { for_each_stretch(pages, kOldObjects, scan); });
-  };
-  const auto visit_young = [&](BlockIndex block) {
-    visit_block(block, [&](auto scan) {
-      for (const Selection selection : {kSurvivors, kDoomedYoung}) {
-        heap.slots_of(block).for_each(selection.pattern, [&](const Slot& slot) { scan(slot.range()); });
-      }
-    });
-  };
-  const auto visit_word = [&](Address where) {
-    const Slot slot = heap.find(where);
-    if (!slot || !life::kIsOld.matches(*slot.life) || where + sizeof(Word) > slot.range().end) return;
-    const Address target(where.load() & runtime::kAddressMask);
-    Visit(where, target, !runtime::type_of(slot).fields.empty());
-  };
+/// Where pointers to what moves may be.
+struct Sources {
+  /// Their old objects.
+  std::span<const Pages> pages;
+  /// In old objects.
+  std::span<const Address> words;
+  /// Their survivors.
+  std::span<const BlockIndex> young;
+  bool declared_only;
+};
 
-  const std::size_t word_tasks = (evacuation.words.size() + kWordsPerTask - 1) / kWordsPerTask;
-  const std::size_t count = evacuation.pages.size() + more_pages.size() + evacuation.young.size() + word_tasks;
-  for_each_task(evacuation.workers, count, kFewTasks, [&](unsigned, std::size_t task) {
+/// Calls `visit(where, target, declares)` for each pointer into a young block from the ranges of one block.
+template <class ForEachRange, class Visit>
+void scan_block(BlockIndex block, bool declared_only, ForEachRange for_each_range, Visit visit) {
+  const Shape shape = heap.shape(block);
+  if (!shape.has(Shape::kScanned)) return;
+  const bool declares = !runtime::class_of(heap.slots_of(block).block).type->fields.empty();
+  if (declared_only && !declares) return;
+  for_each_range([&, activities = heap.activities, base = heap.base](Range range) {
+    for_each_pointer(range, shape.has(Shape::kUnaligned), [&](Address where, Address target) {
+      if ((activities[(target - base) / runtime::kBlockBytes] & runtime::activity::kYoung) != 0)
+        visit(where, target, declares);
+    });
+  });
+}
+
+/// Calls `visit(worker, where, target, declares)`, with no worker for a word in a survivor.
+template <class Visit>
+void for_each_pointer_in(const Sources& sources, unsigned worker_count, Visit visit) {
+  const std::size_t word_tasks = (sources.words.size() + kWordsPerTask - 1) / kWordsPerTask;
+  const std::size_t count = word_tasks + sources.pages.size() + sources.young.size();
+  for_each_task(worker_count, count, kFewTasks, [&](unsigned number, std::size_t task) {
+    Worker* worker = &workers[number];
+    const auto visit_word = [&](Address where, Address target, bool declares) {
+      visit(worker, where, target, declares);
+    };
     if (task < word_tasks) {
-      const auto words = evacuation.words.subspan(task * kWordsPerTask);
-      for (const Address where : words.first(std::min(words.size(), kWordsPerTask))) __builtin_prefetch(where.as());
-      for (const Address where : words.first(std::min(words.size(), kWordsPerTask))) visit_word(where);
-    } else if ((task -= word_tasks) < evacuation.pages.size()) {
-      visit_pages(evacuation.pages[task]);
-    } else if ((task -= evacuation.pages.size()) < more_pages.size()) {
-      visit_pages(more_pages[task]);
+      const auto words = sources.words.subspan(task * kWordsPerTask,
+                                               std::min(sources.words.size() - task * kWordsPerTask, kWordsPerTask));
+      for (const Address where : words) __builtin_prefetch(where.as());
+      for (const Address where : words) {
+        const Slot slot = heap.find(where);
+        if (!slot || !life::kIsOld.matches(*slot.life) || where + sizeof(Word) > slot.range().end) continue;
+        visit_word(where, Address(where.load() & runtime::kAddressMask), !runtime::type_of(slot).fields.empty());
+      }
+    } else if (task - word_tasks < sources.pages.size()) {
+      const Pages pages = sources.pages[task - word_tasks];
+      scan_block(
+          pages.block, sources.declared_only, [&](auto scan) { for_each_stretch(pages, kOldObjects, scan); },
+          visit_word);
     } else {
-      visit_young(evacuation.young[task - more_pages.size()]);
+      const Slots slots = heap.slots_of(sources.young[task - word_tasks - sources.pages.size()]);
+      const auto for_each_survivor = [&](auto scan) {
+        for (const Selection selection : {kSurvivors, kDoomedYoung})
+          slots.for_each(selection.pattern, [&](const Slot& slot) { scan(slot.range()); });
+      };
+      worker = nullptr;
+      scan_block(slots.block, sources.declared_only, for_each_survivor, visit_word);
     }
   });
 }
@@ -212,6 +224,7 @@ void choose_blocks(const Evacuation& evacuation, platform::OwnVector<BlockIndex>
   for (const BlockIndex block : evacuation.old) {
     *leaving_entry(block) = kOldLeave;
     if ((heap.activities[block] & runtime::activity::kYoung) == 0) evacuation.young.push_back(block);
+    heap.activities[block] |= runtime::activity::kYoung;
   }
   for (const BlockIndex block : evacuation.young) {
     const Shape shape = heap.shape(block);
@@ -239,23 +252,36 @@ Bytes evacuate(const Pause& pause, const Evacuation& evacuation) {
   if (chosen.empty()) return 0;
 
   pin_from_roots(pause, evacuation.workers);
-  for_each_source<pin_unless_declared, false>(evacuation, {});
+  // A list of the fields to fix spares a second scan of the pages, but for the whole heap it could be as big as a copy.
+  const bool list_fields = evacuation.pages.size() < heap.used(runtime::Half::scanned).end;
+  const Sources sources{evacuation.pages, evacuation.words, evacuation.young.span(), false};
+  for_each_pointer_in(sources, evacuation.workers, [&](Worker* worker, Address where, Address target, bool declares) {
+    if (!find_leaving(target)) return;
+    // A tagged value is not rewritten.
+    if (!declares || where.load() != target.value() || !is_declared(where)) return pin(target);
+    if (list_fields && worker != nullptr) worker->fields.push_back(where);
+  });
   for_each_task(evacuation.workers, chosen.size(), kFewTasks, [&](unsigned worker, std::size_t index) {
     copy_out(workers[worker], chosen[index], evacuation.tenuring_age);
   });
 
   Bytes moved = 0;
-  platform::ScopedVector<Pages> copies_of_old;
+  platform::ScopedVector<Pages> pages;
+  platform::ScopedVector<Address> fields;
+  if (!list_fields) pages.append(evacuation.pages);
   for (Worker& worker : std::span(workers.data(), evacuation.workers)) {
     moved += std::exchange(worker.moved, 0);
     evacuation.young.append(worker.filled.span());
     for (const BlockIndex block : worker.filled) {
-      if (!evacuation.old.empty()) copies_of_old.push_back({block, kAllCards});
+      if (!evacuation.old.empty()) pages.push_back({block, kAllCards});
     }
+    fields.append(worker.fields.span());
+    worker.fields.clear();
     worker.filled.clear();
     worker.destinations.clear();
   }
-  if (moved != 0) for_each_source<fix, true>(evacuation, copies_of_old.span());
+  if (moved != 0)
+    for_each_pointer_in({pages.span(), fields.span(), evacuation.young.span(), true}, evacuation.workers, fix);
   if (runtime::options.verify) verify_moves(pause);
 
   for (const BlockIndex block : chosen) *leaving_entry(block) = 0;

@@ -151,7 +151,17 @@ bool Tracer::flush() {
 
 [[gnu::noinline]] void Tracer::claim_gathered() {
   const auto filter = has_avx2_ ? platform::filter_words_avx2 : platform::filter_words;
-  const std::span offsets(words_.data(), filter(words_.data(), std::exchange(count_, 0), kAddressMask, heap.range()));
+  std::span offsets(words_.data(), filter(words_.data(), std::exchange(count_, 0), kAddressMask, heap.range()));
+  if (marker_.trace_ == Trace::young) {
+    // Most words on an old page lead to old blocks, and this table is small enough to be in the cache.
+    const std::uint8_t* activities = heap.activities;
+    Bytes* kept = offsets.data();
+    for (const Bytes offset : offsets) {
+      *kept = offset;
+      kept += activities[offset / kBlockBytes] & runtime::activity::kYoung;
+    }
+    offsets = {offsets.data(), kept};
+  }
   stack_.reserve(stack_.size() + offsets.size() + 1);
   has_avx2_ ? claim_offsets_avx2(offsets) : claim_offsets(offsets);
 }

@@ -85,21 +85,21 @@ Duration Policy::predict_marking(Bytes used) const {
 
 bool Policy::over_time_ratio(Duration pause, Duration running) const { return pause * goals_.time_ratio > running; }
 
+Bytes Policy::largest_eden() const {
+  return goals_.throughput ? std::max(live_, 256_MiB) : std::clamp(live_ / 4, kLargestFloor, 2 * kLargestFloor);
+}
+
 void Policy::resize_eden(const YoungSample& sample) {
-  const Bytes largest =
-      goals_.throughput ? std::max(live_, 256_MiB) : std::max(kLargestFloor, std::min(live_ / 4, 4 * kLargestFloor));
-  // Pauses vary, so aim well under the goal.
-  const Duration aim = goals_.max_pause / 2;
+  // Pauses vary, so aim well under the goal, unless the fixed part then leaves no time for an eden worth having.
+  const Duration aim = std::clamp(5 * sample.fixed / 2, goals_.max_pause / 2, goals_.max_pause * 2 / 3);
   const Duration pause = std::min(sample.pause, std::exchange(last_young_pause_, sample.pause));
   if (pause > aim) {
-    // Below some size, the roots take the time and a smaller eden only makes more pauses.
-    const Bytes survived = std::accumulate(sample.by_age.begin(), sample.by_age.end(), Bytes{0});
-    const bool eden_matters = 8 * survived > eden_ || sample.pages_protected * kPageBytes > eden_ / 8 || eden_ > 4_MiB;
+    const bool eden_matters = 2 * pause > 3 * sample.fixed;
     if (eden_matters)
       eden_ = std::max(scaled(eden_, std::max(0.5, nanoseconds(aim) / nanoseconds(pause))), kSmallestEden);
   } else if (sample.pause < aim * 2 / 3 && (goals_.throughput || 4 * sample.freed > eden_) &&
              over_time_ratio(sample.pause, sample.running)) {
-    eden_ = std::max(eden_, std::min(eden_ + eden_ / 2, largest));
+    eden_ = std::max(eden_, std::min(eden_ + eden_ / 2, largest_eden()));
   } else if (goals_.throughput && !over_time_ratio(4 * sample.pause, sample.running)) {
     eden_ = std::max(eden_ - eden_ / 16, std::min(eden_, floor_));
   }
@@ -135,7 +135,7 @@ void Policy::after_young(const YoungSample& sample) {
   choose_tenuring_age(sample);
   if (!goals_.adaptive) return;
   // Whoever sizes the young generation wants one.
-  if (goals_.young_size == 0) weigh_generations(sample);
+  if (goals_.young_size == 0 && !sample.needed) weigh_generations(sample);
   if (goals_.young_size == 0 || goals_.throughput) resize_eden(sample);
 }
 
@@ -160,7 +160,8 @@ bool Policy::try_generations(bool needed) {
 void Policy::after_whole(const WholeSample& sample) {
   // While a heap is being built everything survives, which says nothing of what comes next.
   if (sample.live > live_ + live_ / 4) wait_ = std::min(wait_, next_wait_ = 1);
-  const bool found_little = sample.freed + sample.doomed < (goals_.leaks_only ? 1_MiB : sample.live / 4);
+  const bool found_little =
+      goals_.leaks_only ? sample.freed + sample.doomed < 1_MiB : sample.before < sample.live + sample.live / 4;
   const bool grew = sample.live > live_ + live_ / 4;
   idle_factor_ = !found_little || (grew && !goals_.leaks_only)
                      ? 1
@@ -175,6 +176,7 @@ void Policy::after_whole(const WholeSample& sample) {
                              ? 0
                              : std::max(pauses_before_cycle_, 1U) - 1;
   live_ = sample.live;
+  if (goals_.young_size == 0) eden_ = std::min(eden_, largest_eden());
   doomed_ = sample.doomed;
   root_bytes_ = sample.root_bytes;
   if (goals_.adaptive && !goals_.leaks_only && over_time_ratio(sample.pause, sample.running)) {

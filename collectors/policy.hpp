@@ -36,9 +36,15 @@ struct YoungSample {
   std::size_t pages_protected;
   /// Survivors by age.
   std::array<Bytes, 16> by_age;
+  /// Young collections must go on, even at a loss.
+  bool needed = false;
+  /// The part of the pause that a smaller eden would not shorten.
+  Duration fixed{};
 };
 
 struct WholeSample {
+  /// In use when it began.
+  Bytes before;
   Bytes live, doomed, freed;
   Bytes root_bytes;
   Duration marking;
@@ -89,6 +95,7 @@ class Policy {
 
  private:
   [[nodiscard]] Bytes headroom() const;
+  [[nodiscard]] Bytes largest_eden() const;
   [[nodiscard]] bool over_time_ratio(Duration pause, Duration running) const;
   void resize_eden(const YoungSample& sample);
   void choose_tenuring_age(const YoungSample& sample);

@@ -12,12 +12,14 @@ using runtime::Half;
 using runtime::kBlockBytes;
 
 constexpr BlockIndex kBlocksPerRegion = kRegionBytes / kBlockBytes;
-/// A block more than this full is not worth copying.
-constexpr unsigned kFullestLevel = 5;
+/// In a block that is half full, promotions fill the holes for less than copying costs.
+constexpr unsigned kFullestLevel = 3;
 /// Mixed pauses start only if they can free this share of the heap.
 constexpr Bytes kWasteShare = 20;
 /// Copying this many bytes takes about as long as checking and rewriting one remembered word.
 constexpr double kBytesPerUnit = 1024;
+
+using Number = std::uint16_t;
 
 struct Candidate {
   BlockIndex first;
@@ -44,30 +46,37 @@ static_assert(kBlocksPerRegion == 8);
 
 /// The best last, once `ready`.
 constinit platform::OwnVector<Candidate*> candidates;
-/// By Half, and then by region.
-constinit std::array<platform::OwnVector<Candidate*>, 2> by_region;
+constinit platform::OwnVector<Candidate*> by_number;
+/// By Half, and then by block: the candidate that is to empty it, or zero.
+constinit std::array<platform::OwnVector<Number>, 2> numbers;
+/// For each block of a large object that has been written: the candidate that each of its words last pointed into. Most
+/// words of a written page are as they were, and must not be added over and over.
+using Seen = std::array<Number, kBlockBytes / sizeof(Word)>;
+constinit platform::OwnVector<Seen*> seen_by_block;
 constinit runtime::BlockSpan to_scan{};
 constinit bool ready = false;
 constinit unsigned missed_turns = 0;
 constinit Predictor cost_per_unit(std::chrono::microseconds(1));
 
-Candidate** entry_for(Address address) {
-  const Half half = heap.range(Half::scanned).contains(address) ? Half::scanned : Half::pointer_free;
-  const auto& table = by_region[static_cast<unsigned>(half)];
-  const Bytes region = (address - heap.range(half).begin) / kRegionBytes;
-  return region < table.size() ? &table[region] : nullptr;
+Number* number_of(BlockIndex block) {
+  const auto second = static_cast<BlockIndex>(heap.block_count() / 2);
+  const auto& table = numbers[block < second ? 0 : 1];
+  const BlockIndex index = block < second ? block : block - second;
+  return index < table.size() ? &table[index] : nullptr;
 }
 
-void remember_pages(Pages pages, Selection selection) {
+/// With `seen`, which has an entry for each word of the pages' block, a word goes into a set only once.
+void remember_pages(Pages pages, Selection selection, Number* seen) {
   const bool unaligned = heap.shape(pages.block).has(Shape::kUnaligned);
   for_each_stretch(pages, selection, [&](Range stretch) {
-    for_each_pointer(stretch, unaligned, [](Address where, Address target) {
-      Candidate** entry = entry_for(target);
-      if (entry == nullptr || *entry == nullptr ||
-          ((*entry)->blocks >> heap.block_at(target) % kBlocksPerRegion & 1) == 0)
-        return;
-      const Locked guard((*entry)->lock);
-      (*entry)->words.push_back(where);
+    for_each_pointer(stretch, unaligned, [&](Address where, Address target) {
+      const Number* entry = number_of(heap.block_at(target));
+      const Number number = entry != nullptr ? *entry : 0;
+      const bool known =
+          seen != nullptr && std::exchange(seen[where.value() % kBlockBytes / sizeof(Word)], number) == number;
+      if (known || number == 0) return;
+      const Locked guard(by_number[number]->lock);
+      by_number[number]->words.push_back(where);
     });
   });
 }
@@ -84,7 +93,9 @@ void if_worth_emptying(BlockIndex index, Visit visit) {
 }
 
 void drop(Candidate* candidate) {
-  *entry_for(heap.start_of(candidate->first)) = nullptr;
+  for (BlockIndex block = candidate->first; block < candidate->first + kBlocksPerRegion; ++block) {
+    if (Number* number = number_of(block)) *number = 0;
+  }
   candidate->words.reset();
   platform::own_free(candidate, sizeof *candidate);
 }
@@ -99,17 +110,21 @@ std::size_t choose_candidates() {
   const bool forced = runtime::options.collect_every != 0;
   if (!forced && total < std::max(runtime::block_pool::bytes_in_use() / kWasteShare, 2_MiB)) return 0;
 
+  by_number.resize(1);
   for (const Half half : {Half::scanned, Half::pointer_free}) {
     const runtime::BlockSpan used = heap.used(half);
-    by_region[static_cast<unsigned>(half)].resize((used.end - used.begin) / kBlocksPerRegion + 1);
-    for (BlockIndex block = used.begin; block < used.end; ++block) {
+    numbers[static_cast<unsigned>(half)].resize(used.end - used.begin);
+    for (BlockIndex block = used.begin; block < used.end && by_number.size() < std::numeric_limits<Number>::max();
+         ++block) {
       if_worth_emptying(block, [&](Bytes free) {
-        Candidate*& candidate = *entry_for(heap.start_of(block));
-        if (candidate == nullptr) {
-          candidate = platform::own_new<Candidate>();
-          candidate->first = block - block % kBlocksPerRegion;
-          candidates.push_back(candidate);
+        const BlockIndex first = block - block % kBlocksPerRegion;
+        if (candidates.empty() || candidates.back()->first != first) {
+          candidates.push_back(platform::own_new<Candidate>());
+          candidates.back()->first = first;
+          by_number.push_back(candidates.back());
         }
+        Candidate* candidate = candidates.back();
+        *number_of(block) = static_cast<Number>(by_number.size() - 1);
         candidate->blocks |= static_cast<std::uint8_t>(1U << block % kBlocksPerRegion);
         candidate->reclaimable += free;
         candidate->live += kBlockBytes - free;
@@ -124,7 +139,7 @@ std::size_t choose_candidates() {
 bool build_remembered_sets(const Limit& limit) {
   for (; to_scan.begin < to_scan.end; ++to_scan.begin) {
     if (to_scan.begin % 4 == 0 && limit.reached()) return false;
-    remember_pages({to_scan.begin, kAllCards}, kAllObjects);
+    remember_pages({to_scan.begin, kAllCards}, kAllObjects, nullptr);
   }
   std::sort(candidates.begin(), candidates.end(),
             [](const Candidate* a, const Candidate* b) { return a->yield() < b->yield(); });
@@ -137,6 +152,8 @@ void abandon() {
   // The next whole-heap sweep lists their blocks again.
   for (Candidate* candidate : candidates) drop(candidate);
   candidates.reset();
+  for (Seen* seen : seen_by_block) platform::own_free(seen, sizeof *seen);
+  seen_by_block.reset();
   ready = false;
 }
 
@@ -149,8 +166,16 @@ bool has_candidates() { return !candidates.empty(); }
 bool is_ready() { return ready && has_candidates(); }
 
 void remember(std::span<const Pages> written, unsigned workers) {
-  for_each_task(workers, written.size(), 32,
-                [&](unsigned, std::size_t index) { remember_pages(written[index], kOldObjects); });
+  seen_by_block.resize(heap.used(Half::scanned).end);
+  for_each_task(workers, written.size(), 32, [&](unsigned, std::size_t index) {
+    const Pages pages = written[index];
+    // Only large objects are likely to be written again and again, and to hold many pointers on a page.
+    const Shape shape = heap.shape(pages.block);
+    Seen*& seen = seen_by_block[pages.block];
+    const bool dense = shape.has(Shape::kLarge) && !shape.has(Shape::kUnaligned);
+    if (dense && seen == nullptr) seen = platform::own_new<Seen>();
+    remember_pages(pages, kOldObjects, dense ? seen->data() : nullptr);
+  });
 }
 
 void take(Duration budget, CollectionSet& set) {

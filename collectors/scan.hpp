@@ -36,7 +36,7 @@ inline void for_each_unaligned_pointer(Range range, Visit visit) {
     for (found &= inside; found != 0; found &= found - 1) {
       const Address where = line + static_cast<Bytes>(std::countr_zero(found)) - kTagByte;
       const Address target(where.load() & runtime::kAddressMask);
-      if (all.contains(target + sizeof(Word)) || all.contains(target)) visit(where, target);
+      if (all.contains(target)) visit(where, target);
     }
   }
 }
@@ -44,9 +44,11 @@ inline void for_each_unaligned_pointer(Range range, Visit visit) {
 template <class Visit>
 inline void for_each_pointer(Range range, bool unaligned, Visit visit) {
   if (unaligned) return for_each_unaligned_pointer(range, visit);
+  const Address base = heap.base;
+  const Bytes size = heap.size;
   for (Address where = range.begin; where + sizeof(Word) <= range.end; where += sizeof(Word)) {
     const Address target(where.load() & runtime::kAddressMask);
-    if (heap.contains(target)) visit(where, target);
+    if (target - base < size) visit(where, target);
   }
 }
 

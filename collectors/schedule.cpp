@@ -54,7 +54,9 @@ bool has_anything_to_collect() {
   return runtime::has_collected_types() || options.leaks != runtime::LeakPolicy::keep || options.collect_every != 0;
 }
 
-Bytes eden() { return regions::is_ready() ? std::min(policy.eden(), kMixedEden) : policy.eden(); }
+Bytes eden() {
+  return regions::is_ready() ? std::min(policy.eden(), std::max(policy.eden() / 4, kMixedEden)) : policy.eden();
+}
 Bytes eden_used() { return saturating_sub(ledger.used() + ledger.extra_weight, used_after_collection); }
 bool young_is_possible() { return policy.generational() && cycle::allows_young() && !whole_heap.must_unmark; }
 
@@ -82,6 +84,7 @@ void set_triggers() {
   ledger.pacing_trigger = outrun ? 0 : cycle::is_marking() ? policy.heap_goal() : kUnlimited;
   ledger.allocated_trigger =
       options.collect_every != 0 ? allocated_after_collection + options.collect_every : kUnlimited;
+  ledger.fill_limits[0] = policy.fill_limit(whole_heap.scanned_live);
   block_pool::expect(has_anything_to_collect() && !policy.goals().leaks_only ? policy.heap_goal() : 0);
 }
 
@@ -106,7 +109,6 @@ void after_trace() {
 bool sweep(const Limit& limit) {
   if (!whole_heap.sweeping) return true;
   if (!whole_heap.sweep(policy, limit)) return false;
-  ledger.fill_limits[0] = policy.fill_limit(whole_heap.scanned_live);
   used_after_collection = std::min(ledger.used(), whole_heap.sample.live + whole_heap.sample.doomed);
   if (policy.generational()) block_pool::for_each_spare_run([](Range run) { chores.to_unprotect.push_back(run); });
   chores.choose_regions =
@@ -147,7 +149,7 @@ bool young(const char* cause) {
   const bool was_mixed = regions::is_ready();
   const bool happened = collect_young(policy, cause, last_collection);
   if (happened || policy.generational()) note_collection(happened);
-  if (was_mixed) chores.spare_to_keep = saturating_sub(policy.heap_goal(), block_pool::bytes_in_use()) + policy.eden();
+  if (was_mixed) chores.spare_to_keep = policy.eden();
   return happened;
 }
 
@@ -267,12 +269,12 @@ bool work(const Limit& limit) {
     const cycle::Progress progress = cycle::step(policy, limit);
     if (progress == cycle::Progress::marked) after_trace();
     if (progress == cycle::Progress::failed) full({"concurrent mode failure"});
+  } else if (std::exchange(chores.choose_regions, false)) {
+    chores.build_sets = !hazards.guarded_heap && regions::choose_candidates() != 0;
   } else if (!chores.to_unprotect.empty()) {
     unprotect_some();
   } else if (whole_heap.sweeping) {
     sweep(limit);
-  } else if (std::exchange(chores.choose_regions, false)) {
-    chores.build_sets = !hazards.guarded_heap && regions::choose_candidates() != 0;
   } else if (chores.build_sets) {
     if (hazards.guarded_heap) regions::abandon();
     chores.build_sets = !hazards.guarded_heap && !regions::build_remembered_sets(limit);

@@ -89,8 +89,7 @@ void WholeHeap::end_trace(const Pause& pause, Policy& policy, bool exact) {
   runtime::begin_sweep();
   sweeping = true;
   sample.root_bytes = pause.root_bytes();
-  if (policy.try_generations(plan().evacuates_regions && may_move()) && cards::start_tracking() != nullptr)
-    policy.give_up_generations();
+  if (policy.try_generations(needs_generations()) && cards::start_tracking() != nullptr) policy.give_up_generations();
   if (policy.generational()) settle_large_roots();
   cards::clear(cards::Reader::young);  // Nothing is young now.
 }
@@ -108,6 +107,7 @@ bool WholeHeap::sweep(Policy& policy, const Limit& limit) {
   const runtime::SweepTotals totals = runtime::finish_sweep();
   ledger.live_bytes = sample.live = totals.live;
   scanned_live = totals.live - totals.live_pointer_free;
+  sample.before = event.before;
   sample.doomed = totals.doomed;
   sample.freed = totals.freed;
   sample.pause = event.total_pause;

@@ -15,6 +15,7 @@
 #include "runtime/references.hpp"
 #include "runtime/sweep.hpp"
 #include "runtime/thread_heap.hpp"
+#include "runtime/types.hpp"
 
 namespace gleaner::collectors {
 namespace {
@@ -43,7 +44,7 @@ const char* find_written_pages(const Policy& policy) {
     if (!is_allocated_in(pages.block)) written += static_cast<Bytes>(std::popcount(pages.cards)) * kPageBytes;
   }
   const bool optional =
-      options.adaptive && options.young_size == 0 && options.collect_every == 0 && !regions::has_candidates();
+      options.adaptive && options.young_size == 0 && options.collect_every == 0 && !needs_generations();
   if (optional && written > 2 * policy.eden() + 16_MiB) return "too many old pages were written";
   if (!cards::protect(dirty.span(), [](BlockIndex block) { return !is_allocated_in(block); }))
     return "write tracking was lost";
@@ -67,7 +68,17 @@ void scan_old_objects(Tracer& tracer, Pages pages) {
   cards::of(Reader::young, pages.block) = remembered;
 }
 
+/// The marker skips pointers to blocks that are not young, and only the first block of a large object says that it is.
+void flag_large_tails(std::uint8_t flag) {
+  for (const BlockIndex block : young_blocks) {
+    if (!heap.shape(block).has(Shape::kLarge)) continue;
+    std::fill(heap.activities + block + 1, heap.activities + heap.block_at(heap.slots_of(block)[0].range().end - 1) + 1,
+              flag);
+  }
+}
+
 void mark(const Pause& pause, unsigned workers) {
+  flag_large_tails(activity::kYoung);
   marker.seed(false, [](Tracer& tracer) {
     runtime::for_each_destructor_root(Trace::young, [&](Range queue) { tracer.scan(queue, false); });
     runtime::for_each_remembered_value([&](Address value) { tracer.mark(value); });
@@ -78,6 +89,7 @@ void mark(const Pause& pause, unsigned workers) {
   });
   unreached.begin(pause, &young_blocks);
   unreached.run(job);
+  flag_large_tails(0);
   finalization::settle(marker, workers);
 }
 
@@ -89,6 +101,8 @@ void remember_whole(BlockIndex block) {
 }
 
 }  // namespace
+
+bool needs_generations() { return plan().evacuates_regions && runtime::has_declared_types(); }
 
 void list_young_blocks(platform::OwnVector<BlockIndex>& blocks) {
   blocks.clear();
@@ -128,6 +142,7 @@ bool collect_young(Policy& policy, const char* cause, Instant last_collection) {
   runtime::drop_all_caches();
   list_young_blocks(young_blocks);
   event.end_phase("roots");
+  const Duration fixed = platform::thread_time() - time_before;
 
   mark(pause, workers);
   event.end_phase("mark");
@@ -180,10 +195,11 @@ bool collect_young(Policy& policy, const char* cause, Instant last_collection) {
   }
   const std::size_t faults = cards::take_protected_count();
   // Mixed pauses and forced ones say nothing of how a full eden behaves.
-  if (!regions::has_candidates() && set.regions == 0 && options.collect_every == 0) {
+  if (!regions::is_ready() && set.regions == 0 && options.collect_every == 0) {
     // Time lost to other programs is no reason to change course.
     policy.after_young({std::min(event.total_pause, platform::thread_time() - time_before),
-                        event.start - last_collection, sweep.totals.freed, faults, sweep.by_age});
+                        event.start - last_collection, sweep.totals.freed, faults, sweep.by_age, needs_generations(),
+                        fixed});
   }
   if (!policy.generational()) event.remark("young collections cost more than they save, and pause for now");
   event.promoted = sweep.promoted;

@@ -13,6 +13,8 @@ namespace gleaner::collectors {
 /// False if there was none: the world could not be stopped, or the policy has been told to give up generations.
 bool collect_young(Policy& policy, const char* cause, Instant last_collection);
 
+/// G1 defragments in young pauses, so where objects may move it has them whatever they cost.
+bool needs_generations();
 /// In a pause: the blocks that may hold young or cached slots.
 void list_young_blocks(platform::OwnVector<BlockIndex>& blocks);
 /// In a pause after a collection, outside a cycle: lets young pauses skip the unwritten parts of large root areas.

@@ -59,7 +59,11 @@ Address allocate_from_arena(Use use, Bytes size, Bytes alignment) {
   const Half half = use == Use::pointer_free ? Half::pointer_free : Half::scanned;
   const auto index = static_cast<unsigned>(half);
   if (!arena_created[index]) {
-    arena_created[index] = arenas[index].create(heap.range(half), [](Range more) { return heap.commit(more); });
+    // The heap starts with a gap, so that a pointer just before its first block is still in its range.
+    arena_created[index] =
+        arenas[index].create({heap.range(half).begin + kHugePageBytes, heap.range(half).end}, [](Range more) {
+          return heap.commit({more.begin - kHugePageBytes, more.end});
+        });
   }
   return arena_created[index] ? arenas[index].allocate(size, alignment) : Address();
 }
