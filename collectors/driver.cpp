@@ -227,13 +227,13 @@ void start() {
     ledger.malloc_limit = options.max_heap;
     ledger.collected_limit = options.max_heap;
   }
-  if (options.leaks == LeakPolicy::reclaim) scrub_limit = kAlwaysScrubbed;
+  if (options.leaks == LeakPolicy::reclaim) scrub_wholly = false;
   if (options.collect_every != 0) ledger.allocated_trigger = options.collect_every;
   ledger.used_trigger = kFirstCheckpoint;
 }
 
 void on_first_type() {
-  scrub_limit = kUnlimited;
+  scrub_wholly = true;
   ledger.used_trigger = std::min<Bytes>(ledger.used_trigger, ledger.used() + kFirstCheckpoint);
 }
 

@@ -97,7 +97,7 @@ void start_runtime() {
 void settle_and_check(Bytes upcoming) {
   {
     const NoStop no_stop;
-    settle(own_heap());
+    settle(own_heap(), upcoming);
   }
   publish_counters();
   const bool due = ledger.is_due(upcoming) || ledger.used() + upcoming >= ledger.pacing_trigger;

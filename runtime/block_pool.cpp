@@ -98,9 +98,11 @@ Chunk* add_chunk(Use use) {
   return chunk;
 }
 
-void release_spare(Bytes wanted) {
+/// Leaves `busy` alone, where spare blocks are likely to be wanted again.
+void release_spare(Bytes wanted, const Chunk* busy = nullptr) {
   for (std::size_t position = chunks.size(); position-- > 0 && wanted > 0;) {
     Chunk& chunk = *chunks[position];
+    if (&chunk == busy) continue;
     chunk.spare.for_each_run([&](unsigned begin, unsigned end) {
       if (wanted == 0) return;
       begin = end - static_cast<unsigned>(std::min<Bytes>(end - begin, (wanted - 1) / kBlockBytes + 1));
@@ -126,9 +128,9 @@ Run account(Run run) {
   std::atomic<BlockIndex>& top = heap.tops[half_of(run.range.begin)];
   top.store(std::max(top.load(std::memory_order_relaxed), heap.block_at(run.range.end)), std::memory_order_release);
   // Spare blocks of the wrong kind or length must not add to the peak.
-  const Bytes allowed = std::max(bytes_expected(), peak_in_use + peak_in_use / 16) + 2_MiB;
+  const Bytes allowed = std::max(bytes_expected(), peak_in_use + peak_in_use / 16) + 8_MiB;
   if (run.dirty != run.range && spare_bytes > 0 && bytes_held() > allowed) {
-    release_spare(std::min(bytes_held() - allowed, run.range.size()) + 1_MiB);
+    release_spare(std::min(bytes_held() - allowed, run.range.size()) + 1_MiB, chunk_at(run.range.begin));
   }
   if (run.dirty != run.range) publish_counters();  // Otherwise the heap holds no more than before.
   return run;

@@ -173,7 +173,7 @@ void touch_block(BlockIndex block, std::uint8_t activities) {
   const SlotClass& slot_class = class_of(block);
   const Type& type = *slot_class.type;
   if (type.kind == Kind::malloc && !slot_class.is_large() && !heap.blocks[block].noted) {
-    activities |= static_cast<std::uint8_t>((&slot_class - type.classes.data() + 1) << activity::kClassShift);
+    activities |= static_cast<std::uint8_t>((slot_class.size_class + 1) << activity::kClassShift);
   }
   // Release: free() relies on the block's sweep when it sees the class here.
   if ((heap.activities[block] & activities) != activities) {

@@ -10,17 +10,22 @@ namespace {
 
 using platform::Locked;
 
-constexpr Bytes kCacheBytesPerClass = 64_KiB;
+constexpr Bytes kCacheBytesPerClass = 64_KiB, kFewestCached = 8;
 /// As much freed memory as this, or an eighth of the heap, waits for reuse. The rest goes back to the system.
 constexpr Bytes kSpareKept = 64_MiB;
 
-unsigned size_class_of(const SlotClass& slot_class) {
-  return static_cast<unsigned>(&slot_class - slot_class.type->classes.data());
+/// Which of a thread's caches takes a malloc block of this size, or kCaches.
+unsigned cache_for(const SlotClass& slot_class, Bytes size) {
+  const Bytes further = slot_class.is_large() ? std::min<Bytes>((size - 1) / kBlockBytes, ThreadHeap::kLargeCaches) : 0;
+  return slot_class.size_class + static_cast<unsigned>(further);
 }
 
 void ensure_cache(ThreadHeap& thread, unsigned size_class) {
   if (thread.capacity[size_class] != 0) return;
-  const Bytes capacity = std::min<Bytes>(kCacheBytesPerClass / detail::slot_sizes[size_class], ThreadHeap::kMostCached);
+  const Bytes capacity = size_class < detail::size_classes
+                             ? std::clamp<Bytes>(kCacheBytesPerClass / detail::slot_sizes[size_class], kFewestCached,
+                                                 ThreadHeap::kMostCached)
+                             : kFewestCached * 2 / (size_class - detail::size_classes + 1);
   thread.caches[size_class] = static_cast<CachedSlot*>(platform::own_allocate(capacity * sizeof(CachedSlot)));
   thread.capacity[size_class] = static_cast<std::uint8_t>(capacity);
 }
@@ -52,7 +57,7 @@ Address take_explicit(SlotClass& slot_class) {
   ThreadHeap& thread = own_heap();
   CachedSlot slot{};
   if (slot_class.type->kind == Kind::malloc) {
-    const unsigned size_class = size_class_of(slot_class);
+    const unsigned size_class = slot_class.size_class;
     std::uint8_t& cached = thread.cached[size_class];
     if (cached == 0) {
       ensure_cache(thread, size_class);
@@ -70,27 +75,54 @@ Address take_explicit(SlotClass& slot_class) {
   return slot.address;
 }
 
+Address take_cached_large(const SlotClass& slot_class, Bytes size) {
+  const NoStop no_stop;
+  ThreadHeap& thread = *allocating_heap;
+  const unsigned cache = cache_for(slot_class, size);
+  if (cache == ThreadHeap::kCaches || thread.cached[cache] == 0) return {};
+  const CachedSlot slot = thread.caches[cache][--thread.cached[cache]];
+  const BlockIndex block = heap.block_at(slot.address);
+  thread.unsettled += size - heap.slots_of(block).size;
+  thread.credit -= static_cast<std::int64_t>(size);
+  heap.blocks[block].large_size.store(size, std::memory_order_relaxed);
+  record_births(block, 0, 1);
+  __atomic_store_n(slot.life, heap.new_life, __ATOMIC_RELEASE);  // As in add_large().
+  return slot.address;
+}
+
+Address allocate_explicit_large(SlotClass& slot_class, Bytes size, Bytes alignment, bool zeroed) {
+  if (allocating_heap->credit < static_cast<std::int64_t>(size)) settle_and_check(size);
+  const Address cached = slot_class.type->kind == Kind::malloc && alignment <= kBlockBytes
+                             ? take_cached_large(slot_class, size)
+                             : Address();
+  if (!cached) return allocate_large(slot_class, size, alignment, zeroed);
+  return sites::maybe_sample(zeroed ? zero_slot(cached, size) : cached);
+}
+
 void trim_spare() {
-  block_pool::trim(std::max({kSpareKept, block_pool::bytes_in_use() / 8,
-                             saturating_sub(block_pool::bytes_expected(), block_pool::bytes_in_use())}),
-                   kSpareKept / 2);
+  const Bytes in_use = block_pool::bytes_in_use();
+  const Bytes keep = std::max({kSpareKept, in_use / 8, saturating_sub(block_pool::bytes_expected(), in_use)});
+  // Well under the bound, or a program that stays at it would release and touch the same pages over and over.
+  if (saturating_sub(block_pool::bytes_held(), in_use) > keep) block_pool::trim(keep - kSpareKept / 2, kSpareKept);
 }
 
 /// Frees the `count` slots that have been cached longest.
 void flush_cache(ThreadHeap& thread, unsigned size_class, unsigned count) {
   if (count == 0) return;
   CachedSlot* slots = thread.caches[size_class];
-  const SlotClass& slot_class = explicit_type(Kind::malloc).classes[size_class];
-  {
+  Bytes freed = 0;
+  for (unsigned index = 0; index < count;) {
+    const SlotClass& slot_class = class_of(heap.block_at(slots[index].address));
     const Locked guard(*slot_class.lock);
-    for (unsigned index = 0; index < count; ++index) {
-      const BlockIndex block = heap.block_at(slots[index].address);
+    for (BlockIndex block = 0; index < count && &class_of(block = heap.block_at(slots[index].address)) == &slot_class;
+         ++index) {
+      freed += slot_class.is_large() ? heap.slots_of(block).size : slot_class.slot_size;
       life::store(*slots[index].life, life::kFree);
-      ++heap.blocks[block].free_slots;
+      heap.blocks[block].free_slots = slot_class.is_large() ? 1 : heap.blocks[block].free_slots + 1;
       if (index + 1 == count || heap.block_at(slots[index + 1].address) != block) relist(block);
     }
   }
-  ledger.used_bytes -= count * slot_class.slot_size;
+  ledger.used_bytes -= freed;
   std::copy(slots + count, slots + thread.cached[size_class], slots);
   thread.cached[size_class] -= static_cast<std::uint8_t>(count);
   trim_spare();
@@ -98,11 +130,12 @@ void flush_cache(ThreadHeap& thread, unsigned size_class, unsigned count) {
 
 void cache_slot(ThreadHeap& thread, const Slot& slot, SlotClass& slot_class) {
   const std::uint8_t touched = __atomic_load_n(&heap.activities[slot.block], __ATOMIC_RELAXED);
-  if (heap.blocks[slot.block].noted ? (touched & activity::kYoung) == 0 : touched >> activity::kClassShift == 0) {
+  if (heap.blocks[slot.block].noted || slot_class.is_large() ? (touched & activity::kYoung) == 0
+                                                             : touched >> activity::kClassShift == 0) {
     const Locked guard(*slot_class.lock);
     touch_block(slot.block, activity::kYoung);
   }
-  const unsigned size_class = size_class_of(slot_class);
+  const unsigned size_class = cache_for(slot_class, slot.size);
   ensure_cache(thread, size_class);
   if (thread.cached[size_class] == thread.capacity[size_class])
     flush_cache(thread, size_class, thread.capacity[size_class] / 2U);
@@ -150,18 +183,18 @@ void refuse(Address address, const char* call) {
 
 }  // namespace
 
-constinit Bytes scrub_limit = kUnlimited;
+constinit Relaxed<bool> scrub_wholly = true;
 
 Address allocate_explicit(Kind kind, Bytes size, Bytes alignment, bool zeroed) {
   ensure_started();
   if (size > kLargestRequest) return {};
-  SlotClass& slot_class = class_for(explicit_type(kind), size, alignment);
-  zeroed |= size <= scrub_limit;
+  SlotClass& slot_class =
+      class_for(explicit_type(kind), size, alignment, kind == Kind::malloc ? allocating_heap->malloc_shard : 0);
+  zeroed |= scrub_wholly;
   if (slot_class.is_large())
-    return allocate_large(slot_class, round_up(size + 1, detail::smallest_slot), alignment, zeroed);
+    return allocate_explicit_large(slot_class, round_up(size + 1, detail::smallest_slot), alignment, zeroed);
   const Address start = allocate_with_retry(slot_class.slot_size, [&] { return take_explicit(slot_class); });
-  if (start && zeroed) zero_slot(start, slot_class.slot_size);
-  return start;
+  return start ? scrub(start, slot_class.slot_size, zeroed) : start;
 }
 
 Slot find_allocated(Address address) {
@@ -186,7 +219,7 @@ void free_by_hand(Address address, const char* call) {
   }
   if (DeferredFrees::active()) {
     defer(slot, slot_class);
-  } else if (slot_class.type->kind == Kind::malloc && !slot_class.is_large()) {
+  } else if (slot_class.type->kind == Kind::malloc && cache_for(slot_class, slot.size) < ThreadHeap::kCaches) {
     cache_slot(thread, slot, slot_class);
   } else {
     free_slot(slot, slot_class);
@@ -194,11 +227,9 @@ void free_by_hand(Address address, const char* call) {
 }
 
 bool resize_in_place(const Slot& slot, Bytes size) {
-  if (!heap.shape(slot.block).has(Shape::kLarge)) {
-    if (heap.blocks[slot.block].noted) check_not_quarantined(slot, "resized");
-    return size < slot.size && (size >= slot.size / 2 || slot.size <= 64);
-  }
-  if (size < detail::largest_slot || size > kLargestRequest) return false;
+  check_not_quarantined(slot, "resized");
+  if (size < slot.size && (size + detail::smallest_slot >= slot.size / 2 || slot.size <= 64)) return true;
+  if (!heap.shape(slot.block).has(Shape::kLarge) || size < detail::largest_slot || size > kLargestRequest) return false;
   size = round_up(size + 1, detail::smallest_slot);
   const Bytes growth = saturating_sub(size, slot.size);
   if (allocating_heap->credit < static_cast<std::int64_t>(growth)) settle_and_check(growth);
@@ -212,14 +243,13 @@ bool resize_in_place(const Slot& slot, Bytes size) {
     resized = resize_large(slot, size);
     if (resized.slot) thread.credit -= static_cast<std::int64_t>(growth);
   }
-  if (size <= scrub_limit && !resized.dirty.empty()) std::memset(resized.dirty.begin.as(), 0, resized.dirty.size());
+  if (scrub_wholly && !resized.dirty.empty()) std::memset(resized.dirty.begin.as(), 0, resized.dirty.size());
   if (growth != 0) sites::maybe_sample(resized.slot.address, growth);
-  // A huge block cannot give up its end, which is better than a copy unless most of it would go.
-  return resized.slot || (growth == 0 && size >= slot.size / 2);
+  return static_cast<bool>(resized.slot);
 }
 
 void flush_caches(ThreadHeap& thread) {
-  for (unsigned size_class = 0; size_class < detail::size_classes; ++size_class) {
+  for (unsigned size_class = 0; size_class < ThreadHeap::kCaches; ++size_class) {
     flush_cache(thread, size_class, thread.cached[size_class]);
   }
 }

@@ -5,14 +5,26 @@
 
 namespace gleaner::runtime {
 
-/// A reused malloc block up to this size is zeroed, so that stale pointers in it keep nothing. Bigger ones are too,
-/// unless only leaks are at stake.
-inline constexpr Bytes kAlwaysScrubbed = 128;
-extern constinit Bytes scrub_limit;
+/// A reused malloc block is zeroed, so that stale pointers in it keep nothing. Where only leaks are at stake, this is
+/// false, and only the start of a small block is.
+extern constinit Relaxed<bool> scrub_wholly;
 
-/// From the thread's cache, or null. The caller zeroes `slot_size` bytes as it needs.
+/// Zeroes a small block if `wholly`, and else its first 64 bytes, with no branch on a size that may be random.
+[[gnu::always_inline]] inline Address scrub(Address start, Bytes size, bool wholly) {
+  constexpr Bytes kAlways = 64;
+  if (wholly && size > kAlways) return zero_slot(start, size);
+  const Bytes last = std::min(size, kAlways) - 16;
+  const Bytes middle = round_down(last / 2, 16);
+  const auto zero = [&](Bytes at) { std::memset((start + at).as(), 0, 16); };
+  zero(0);
+  zero(middle);
+  zero(last - middle);
+  zero(last);
+  return start;
+}
+
+/// From the thread's cache, or null. The caller is in a NoStop, and scrubs the block.
 [[gnu::always_inline]] inline Address take_cached(unsigned size_class, Bytes slot_size) {
-  const NoStop no_stop;
   ThreadHeap& thread = *allocating_heap;
   const unsigned count = thread.cached[size_class];
   const std::int64_t credit = thread.credit - static_cast<std::int64_t>(slot_size);
@@ -27,13 +39,12 @@ extern constinit Bytes scrub_limit;
   return slot.address;
 }
 
-/// Frees a small malloc block into the thread's cache. False if anything is unusual.
+/// Frees a small malloc block into the thread's cache. False if anything is unusual. The caller is in a NoStop.
 [[gnu::always_inline]] inline bool give_cached(Address address) {
   const Bytes offset = address - heap.base;
   if (offset >= heap.size) [[unlikely]] {
     return false;
   }
-  const NoStop no_stop;
   const auto block = static_cast<BlockIndex>(offset / kBlockBytes);
   const unsigned size_class =
       (__atomic_load_n(&heap.activities[block], __ATOMIC_ACQUIRE) >> activity::kClassShift) - 1U;

@@ -24,6 +24,9 @@ std::uint64_t checksum(const Slot& slot) {
 void learn(BlockIndex block, const char* action) {
   SlotClass& slot_class = class_of(block);
   if (slot_class.hides_pointers.exchange(true)) return;
+  for (SlotClass& twin : slot_class.type->classes) {
+    if (twin.size_class == slot_class.size_class) twin.hides_pointers = true;
+  }
   reprieved_sweep = sweep_epoch;
   platform::warn(
       "the program %s a block of %s %zu bytes to which no pointer could be found, so it hides pointers; "

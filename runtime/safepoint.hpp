@@ -47,6 +47,20 @@ class [[nodiscard]] NoStop {
   NoStop& operator=(const NoStop&) = delete;
 };
 
+/// A NoStop for malloc and free, which then make no call and so save no registers. It fails if anything is unusual.
+[[nodiscard, gnu::always_inline]] inline bool try_enter_no_stop() {
+  if ((gate.depth | gate.attention) != 0) return false;
+  gate.depth = 1;
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  return true;
+}
+/// If it gives false, the caller must open and close a NoStop before it returns to the program.
+[[nodiscard, gnu::always_inline]] inline bool leave_no_stop() {
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  gate.depth = 0;
+  return gate.attention == 0;
+}
+
 /// One program thread during a pause, the collecting thread included if it is one.
 struct StoppedThread {
   pid_t id;

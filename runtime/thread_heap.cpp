@@ -50,7 +50,7 @@ void drop_runs(ThreadHeap& thread) {
 }
 
 void destroy(ThreadHeap* thread) {
-  for (unsigned size_class = 0; size_class < detail::size_classes; ++size_class) {
+  for (unsigned size_class = 0; size_class < ThreadHeap::kCaches; ++size_class) {
     platform::own_free(thread->caches[size_class], thread->capacity[size_class] * sizeof(CachedSlot));
   }
   platform::own_free(thread->cursors, kCursorTableBytes);
@@ -100,6 +100,7 @@ void retire_dead_threads() {
       thread->owner = static_cast<pid_t>(raw_syscall(SYS_gettid));
       if (heaps.size() >= next_census) retire_dead_threads();
     }
+    thread->malloc_shard = heaps.size() % kMallocShards;
     heaps.push_back(thread);
   }
   allocating_heap = thread;
@@ -123,13 +124,13 @@ ThreadHeap& own_heap_with_cursors() {
   return thread;
 }
 
-void settle(ThreadHeap& thread) {
+void settle(ThreadHeap& thread, Bytes upcoming) {
   if (thread.unsettled != 0) ledger.used_bytes += std::exchange(thread.unsettled, 0);
   if (thread.granted != thread.credit) ledger.allocated_bytes += static_cast<Bytes>(thread.granted - thread.credit);
   // The verifier wants to hear of every malloc.
   const Bytes credit = options.verify               ? 0
                        : options.collect_every != 0 ? std::min(kCredit, options.collect_every / 4)
-                                                    : kCredit;
+                                                    : std::clamp(8 * upcoming, kCredit, 8 * kCredit);
   thread.credit = thread.granted = static_cast<std::int64_t>(std::min(credit, sites::most_credit(thread)));
 }
 

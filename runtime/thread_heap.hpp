@@ -39,15 +39,17 @@ struct alignas(64) Claim {
 
 struct ThreadHeap {
   static constexpr unsigned kMostCached = 126;
+  /// After the caches of the size classes come those of large blocks that take one heap block, two, and so on.
+  static constexpr unsigned kLargeCaches = 4, kCaches = detail::size_classes + kLargeCaches;
 
   /// Bytes that it may allocate before it must settle with the ledger. Negative when that is due.
   std::int64_t credit = -1;
   std::int64_t granted = -1;
   /// Not yet added to the ledger's `used_bytes`.
   Bytes unsettled = 0;
-  std::array<std::uint8_t, detail::size_classes> cached{};
-  std::array<std::uint8_t, detail::size_classes> capacity{};
-  std::array<CachedSlot*, detail::size_classes> caches{};
+  std::array<std::uint8_t, kCaches> cached{};
+  std::array<std::uint8_t, kCaches> capacity{};
+  std::array<CachedSlot*, kCaches> caches{};
 
   std::uint64_t* cursors = nullptr;
   platform::OwnVector<Claim> claims;
@@ -55,6 +57,7 @@ struct ThreadHeap {
   /// For the profile: the bytes from `granted` to the next sample, and the state of the generator that spaces them.
   std::int64_t until_sample = 0;
   Word random = 0;
+  std::size_t malloc_shard = 0;
   /// Zero if unknown.
   pid_t owner = 0;
 };
@@ -68,8 +71,8 @@ struct ThreadHeap {
 ThreadHeap& own_heap();
 /// The same, with a table of cursors.
 ThreadHeap& own_heap_with_cursors();
-/// Adds what the thread has allocated to the ledger, and gives it new credit.
-void settle(ThreadHeap& thread);
+/// Adds what the thread has allocated to the ledger, and gives it new credit: more if it asks for big blocks.
+void settle(ThreadHeap& thread, Bytes upcoming = 0);
 
 /// While one lives, what this thread frees is left to the collector.
 class DeferredFrees {

@@ -16,8 +16,6 @@ struct alignas(64) PaddedLock {
   platform::Lock lock;
 };
 
-constexpr std::size_t kArrayClasses = detail::size_classes + 1;
-
 constinit std::array<PaddedLock, 64> class_locks{};
 constinit std::array<const Type*, 2> explicit_types{};
 
@@ -35,14 +33,17 @@ std::span<T> own_array(std::size_t count) {
 }
 
 const Type* add_type(Type description, Bytes slot_size) {
-  const std::size_t count = description.has(detail::array) ? kArrayClasses : 1;
+  const std::size_t count = description.kind == Kind::malloc ? kMallocShards * kArrayClasses
+                            : description.has(detail::array) ? kArrayClasses
+                                                             : 1;
   const std::size_t first = class_count.load(std::memory_order_relaxed);
   if (first + count > kMostClasses) return nullptr;
   auto* type = platform::own_new<Type>(description);
   type->classes = own_array<SlotClass>(count);
   for (std::size_t index = 0; index < count; ++index) {
-    if (count > 1) slot_size = index < detail::size_classes ? detail::slot_sizes[index] : 0;
     SlotClass& added = type->classes[index];
+    added.size_class = static_cast<unsigned>(index % kArrayClasses);
+    if (count > 1) slot_size = added.size_class < detail::size_classes ? detail::slot_sizes[added.size_class] : 0;
     added.type = type;
     added.id = static_cast<std::uint32_t>(first + index);
     added.lock = &class_locks[added.id % class_locks.size()].lock;
@@ -130,11 +131,12 @@ const Type* type_of(detail::type_info& info) {
   return first != 0 ? classes[first]->type : register_type(info);
 }
 
-SlotClass& class_for(const Type& type, Bytes bytes, Bytes alignment) {
-  if (!type.has(detail::array) || bytes >= detail::largest_slot) return type.classes.back();
-  std::size_t index = detail::class_above[bytes / detail::smallest_slot];
+SlotClass& class_for(const Type& type, Bytes bytes, Bytes alignment, std::size_t shard) {
+  if (!type.has(detail::array)) return type.classes[0];
+  std::size_t index =
+      bytes < detail::largest_slot ? detail::class_above[bytes / detail::smallest_slot] : detail::size_classes;
   while (index < detail::size_classes && (detail::slot_sizes[index] & (alignment - 1)) != 0) ++index;
-  return type.classes[index];
+  return type.classes[shard * kArrayClasses + index];
 }
 
 void for_each_class(FunctionRef<void(SlotClass&)> visit) {

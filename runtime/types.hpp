@@ -31,7 +31,8 @@ struct Type {
   std::string_view name;
   /// The declared pointers of one element.
   std::span<const detail::field_run> fields;
-  /// One for a single object. For an array, one per size class and then the large one.
+  /// One for a single object. For an array, one per size class and then the large one. malloc has kMallocShards
+  /// such sets.
   std::span<SlotClass> classes;
 
   [[nodiscard]] bool has(detail::type_flag flag) const { return (flags & flag) != 0; }
@@ -50,6 +51,8 @@ struct SlotClass {
   unsigned slots_per_block;
   /// Its cursor in each thread's table.
   std::uint32_t id;
+  /// Its place in the set.
+  unsigned size_class;
   std::array<BlockIndex, kFillLevels> lists;
   /// The block that threads are sharing out, and its first slot that none has claimed.
   BlockIndex current;
@@ -60,6 +63,9 @@ struct SlotClass {
   [[nodiscard]] bool is_large() const { return slot_size == 0; }
 };
 
+inline constexpr std::size_t kArrayClasses = detail::size_classes + 1;
+/// Threads that take slots from the same block fight over the cache lines of its states, so they are spread out.
+inline constexpr std::size_t kMallocShards = 8;
 /// Entries in a thread's table of cursors. An array type takes 53, and any other type one.
 inline constexpr std::size_t kMostClasses = 1 << 17;
 
@@ -71,7 +77,7 @@ const Type& explicit_type(Kind kind);
 /// NoStop, since it may take the loader's lock.
 const Type* type_of(detail::type_info& info);
 /// The class whose slots hold more than `bytes` at this alignment.
-SlotClass& class_for(const Type& type, Bytes bytes, Bytes alignment);
+SlotClass& class_for(const Type& type, Bytes bytes, Bytes alignment, std::size_t shard = 0);
 void for_each_class(FunctionRef<void(SlotClass&)> visit);
 
 inline SlotClass& class_of(BlockIndex block) { return *heap.blocks[block].slot_class.load(std::memory_order_acquire); }

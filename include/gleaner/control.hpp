@@ -22,7 +22,7 @@ struct statistics {
   std::uint64_t mixed_collections;
   /// Collections that could not be shown safe. The log says why.
   std::uint64_t skipped_collections;
-  /// Since the start, malloc blocks included. Each thread may be up to 64 KiB ahead of it.
+  /// Since the start, malloc blocks included. Each thread may be up to 512 KiB ahead of it.
   std::uint64_t allocated_bytes;
   std::uint64_t reclaimed_bytes;
   std::uint64_t promoted_bytes;

@@ -21,20 +21,31 @@ bool is_impossible(Bytes size) { return size >= 1_GiB && size > platform::memory
 
 void* recorded(void* block, Bytes size) { return runtime::sites::maybe_record(Address::of(block), size).as(); }
 
+/// Lets in the pause or the signal that came during a fast path.
+[[gnu::noinline, gnu::cold]] void attend() { const runtime::NoStop no_stop; }
+
 [[gnu::noinline]] void* allocate_slowly(Bytes size, Bytes alignment, bool zeroed) {
+  if (runtime::gate.attention != 0) attend();
   void* block =
       is_impossible(size) ? nullptr : runtime::allocate_explicit(runtime::Kind::malloc, size, alignment, zeroed).as();
   if (block == nullptr) errno = ENOMEM;
   return recorded(block, size);
 }
 
+[[gnu::noinline, gnu::cold]] void* attend_and_scrub(Address block, Bytes slot_size) {
+  attend();
+  return runtime::scrub(block, slot_size, true).as();
+}
+
 [[gnu::always_inline]] inline void* allocate(Bytes size, bool zeroed) {
-  if (size < detail::largest_slot) [[likely]] {
+  if (size < detail::largest_slot && runtime::try_enter_no_stop()) [[likely]] {
     const unsigned size_class = detail::class_above[size / detail::smallest_slot];
     const Bytes slot_size = detail::slot_sizes[size_class];
-    if (const Address block = runtime::take_cached(size_class, slot_size)) [[likely]] {
-      if (zeroed || size <= runtime::scrub_limit) return runtime::zero_slot(block, slot_size).as();
-      return block.as();
+    const Address block = runtime::take_cached(size_class, slot_size);
+    const bool undisturbed = runtime::leave_no_stop();
+    if (block) [[likely]] {
+      return undisturbed ? runtime::scrub(block, slot_size, zeroed || runtime::scrub_wholly).as()
+                         : attend_and_scrub(block, slot_size);
     }
   }
   return allocate_slowly(size, detail::smallest_slot, zeroed);
@@ -68,6 +79,7 @@ bool may_be_foreign(void* block, const char* call) {
 }
 
 [[gnu::noinline]] void free_slowly(void* block) {
+  if (runtime::gate.attention != 0) attend();
   if (heap.contains(Address::of(block))) return runtime::free_by_hand(Address::of(block), "free");
   if (block == nullptr) return;
   const int saved_errno = errno;
@@ -76,9 +88,14 @@ bool may_be_foreign(void* block, const char* call) {
 }
 
 [[gnu::always_inline]] inline void release(void* block) {
-  if (!runtime::give_cached(Address::of(block))) [[unlikely]] {
-    free_slowly(block);
+  if (runtime::try_enter_no_stop()) [[likely]] {
+    const bool given = runtime::give_cached(Address::of(block));
+    const bool undisturbed = runtime::leave_no_stop();
+    if (given) [[likely]] {
+      return undisturbed ? void() : attend();
+    }
   }
+  free_slowly(block);
 }
 
 void* reallocate(void* block, Bytes size) {
@@ -99,8 +116,11 @@ void* reallocate(void* block, Bytes size) {
   }
   if (!is_impossible(size) && runtime::resize_in_place(slot, size)) return recorded(block, size);
   // A block that grows will grow again.
-  const Bytes roomy =
-      size >= slot.size && size < detail::largest_slot ? std::max(size, slot.size + slot.size / 2) : size;
+  const Bytes ample = slot.size < detail::largest_slot ? slot.size + slot.size / 2 : 2 * slot.size - 1;
+  const bool affordable =
+      runtime::block_pool::bytes_in_use() + 2 * ample < std::min<Bytes>(runtime::ledger.malloc_limit, heap.size / 4) &&
+      !is_impossible(ample);
+  const Bytes roomy = size >= slot.size && affordable ? std::max(size, ample) : size;
   void* moved = allocate(roomy, false);
   if (moved == nullptr) return size < slot.size ? block : nullptr;
   std::memcpy(moved, block, std::min(size, slot.size - 1));
