@@ -4,6 +4,7 @@
 #include "collectors/plan.hpp"
 #include "collectors/regions.hpp"
 #include "collectors/whole_heap.hpp"
+#include "platform/faults.hpp"
 #include "runtime/destructors.hpp"
 #include "runtime/guest.hpp"
 #include "runtime/ledger.hpp"
@@ -23,14 +24,13 @@ enum class Step : std::uint8_t { idle, protect, initial_mark, mark, harvest, pre
 
 /// Protecting this many takes about half a millisecond.
 constexpr BlockIndex kBlocksPerProtect = 512;
-/// Unless the user has set a goal, one pause this long is better than slowing the program until precleaning catches up.
-constexpr Duration kLongRemark = std::chrono::milliseconds(40);
 constexpr const char* kTrackingLost = "write tracking was lost";
 
 struct State {
   Step step = Step::idle;
   BlockIndex protected_to = 0;
   Bytes used_at_start = 0;
+  std::size_t faults_at_start = 0;
   /// The steps for the unreached have begun.
   bool past_remark = false;
   /// Of this round of precleaning, and the shortest so far.
@@ -53,7 +53,7 @@ const char* remark_name() { return plan().evacuates_regions ? "final mark" : "re
 
 /// Each overrun doubles it, so that a program that writes without end still gets its collection.
 Duration remark_budget() {
-  return state.gave_in ? kLongRemark : runtime::pause_goal() / 2 * (1U << std::min(state.overruns / 2, 20U));
+  return state.gave_in ? kLongestUnaskedPause : runtime::pause_goal() / 2 * (1U << std::min(state.overruns / 2, 20U));
 }
 
 Marker::Job concurrent_job(const Limit& limit) {
@@ -163,7 +163,7 @@ const char* harvest() {
   return nullptr;
 }
 
-void preclean(const Limit& limit) {
+void preclean(const Policy& policy, const Limit& limit) {
   constexpr unsigned kMostStalledRounds = 6;
   const bool complete = rescan(concurrent_job(limit));
   state.round += event().end_phase("preclean", false);
@@ -173,8 +173,8 @@ void preclean(const Limit& limit) {
   // Scattered writes: nearly every page is written again in each round.
   const bool saturated =
       state.stalled_rounds >= 1 && state.rewritten * 4 >= heap.range(heap.used(runtime::Half::scanned)).size();
-  state.gave_in = options.max_pause == Duration::zero() && saturated && state.overruns == 0 &&
-                  state.round > 4 * remark_budget() && state.round < 2 * kLongRemark;
+  state.gave_in = policy.allows_long_pauses() && saturated && state.overruns == 0 &&
+                  state.round > 4 * remark_budget() && state.round < 2 * kLongestUnaskedPause;
   // The remark has about as much to do as this round had, with all the workers and no protecting.
   state.step = state.gave_in || state.round <= remark_budget() || state.stalled_rounds >= kMostStalledRounds
                    ? Step::remark
@@ -207,7 +207,7 @@ const char* remark(Policy& policy) {
     end_marking();
     whole_heap.sample.growth = saturating_sub(ledger.used(), state.used_at_start);
     whole_heap.sample.marking /= std::max(pause_workers() / concurrent_workers(), 1U);  // As a pause would take.
-    whole_heap.sample.outrun = state.gave_in;
+    whole_heap.sample.faults = platform::page_faults() - state.faults_at_start;
     whole_heap.end_trace(pause, policy, false);
     if (state.overruns != 0) event().remark("%s ran out of time %u times", remark_name(), state.overruns);
   }
@@ -219,7 +219,7 @@ const char* remark(Policy& policy) {
 
 void start(const char* cause) {
   regions::abandon();
-  state = {.step = Step::protect, .used_at_start = ledger.used()};
+  state = {.step = Step::protect, .used_at_start = ledger.used(), .faults_at_start = platform::page_faults()};
   event() = Event(EventKind::cycle, plan().cycle_name, cause);
   whole_heap.sample = {};
 }
@@ -244,7 +244,7 @@ Progress step(Policy& policy, const Limit& limit) {
       failure = harvest();
       break;
     case Step::preclean:
-      preclean(limit);
+      preclean(policy, limit);
       break;
     case Step::remark:
       if (runtime::guest::refusal() == nullptr) failure = remark(policy);

@@ -16,7 +16,7 @@ constexpr Bytes kSmallestEden = 512_KiB;
 /// Programs that free most of what they allocate are left alone until they have grown by this much.
 constexpr Bytes kLeakFloor = 20_MiB;
 /// Measured: the fault, and protecting the page again.
-constexpr double kFaultNs = 1200;
+constexpr double kFaultNs = 1500;
 /// Measured: what allocating from a nursery in the cache saves over memory.
 constexpr double kCacheGainNsPerByte = 0.04;
 
@@ -54,7 +54,7 @@ Bytes Policy::heap_goal() const {
 unsigned Policy::fill_limit(Bytes scanned_live) const {
   // Old objects beside new ones are scanned in each young pause, so spend half of the headroom on keeping them apart.
   const Bytes spread = scanned_live + headroom() / 2;
-  return generational_ ? static_cast<unsigned>(std::clamp<Bytes>((8 * scanned_live + spread / 2) / spread, 3, 6)) : 7;
+  return generational_ ? static_cast<unsigned>(std::clamp<Bytes>((8 * scanned_live + spread / 2) / spread, 3, 6)) : 6;
 }
 
 Bytes Policy::cycle_start() const {
@@ -157,9 +157,25 @@ bool Policy::try_generations(bool needed) {
   return generational_;
 }
 
+void Policy::weigh_cycles(const WholeSample& sample, bool grew) {
+  constexpr unsigned kPausesBetweenTries = 32;
+  const Duration in_one_pause = predict_marking(sample.live);
+  if (!allows_long_pauses() || in_one_pause > kLongestUnaskedPause) {
+    pauses_before_cycle_ = 0;
+  } else if (sample.first_marked == 0) {
+    pauses_before_cycle_ = std::max(pauses_before_cycle_, 1U) - 1;
+  } else if (!generational_ || grew) {
+    // The marker also takes cache and bandwidth from the program, so a cycle must win clearly. While the heap grows,
+    // faults are mostly first touches.
+    const double cost = nanoseconds(sample.pause) + (grew ? 0 : kFaultNs * static_cast<double>(sample.faults));
+    if (2 * cost > nanoseconds(in_one_pause) && (!grew || sample.pause > goals_.max_pause))
+      pauses_before_cycle_ = kPausesBetweenTries;
+  }
+}
+
 void Policy::after_whole(const WholeSample& sample) {
   // While a heap is being built everything survives, which says nothing of what comes next.
-  if (sample.live > live_ + live_ / 4) wait_ = std::min(wait_, next_wait_ = 1);
+  if (sample.live > most_live_ + most_live_ / 4) wait_ = std::min(wait_, next_wait_ = 1);
   const bool found_little =
       goals_.leaks_only ? sample.freed + sample.doomed < 1_MiB : sample.before < sample.live + sample.live / 4;
   const bool grew = sample.live > live_ + live_ / 4;
@@ -171,17 +187,15 @@ void Policy::after_whole(const WholeSample& sample) {
   runway_ = std::max(scaled(sample.growth, 1.25 * std::clamp(growth, 1.0, 2.0)), runway_ - runway_ / 4);
   if (sample.live >= 2_MiB) marking_ns_per_byte_ = nanoseconds(sample.marking) / static_cast<double>(sample.live);
   lasting_ = sample.first_marked != 0 ? std::clamp(sample.first_marked, sample.live / 2, sample.live) : sample.live;
-  pauses_before_cycle_ = sample.outrun ? 32
-                         : predict_marking(sample.live) > 16 * goals_.max_pause
-                             ? 0
-                             : std::max(pauses_before_cycle_, 1U) - 1;
+  most_live_ = std::max(most_live_, sample.live);
   live_ = sample.live;
   if (goals_.young_size == 0) eden_ = std::min(eden_, largest_eden());
+  weigh_cycles(sample, grew);
   doomed_ = sample.doomed;
   root_bytes_ = sample.root_bytes;
   if (goals_.adaptive && !goals_.leaks_only && over_time_ratio(sample.pause, sample.running)) {
     floor_ = std::max(floor_, std::min(2 * std::max(floor_, headroom()),
-                                       goals_.throughput ? std::max(2 * live_, 64_MiB) : kLargestFloor));
+                                       goals_.throughput ? std::max(2 * live_, 64_MiB) : kLargestFloor * 3 / 2));
   } else if (goals_.throughput) {
     floor_ = std::max(floor_ - floor_ / 8, 4_MiB);
   }

@@ -7,6 +7,9 @@
 
 namespace gleaner::collectors {
 
+/// Unless the user has set a goal, one pause this long is better than slowing the program for long.
+inline constexpr Duration kLongestUnaskedPause = std::chrono::milliseconds(40);
+
 struct Goals {
   Bytes min_heap = 0;
   Bytes max_heap = ~Bytes{0} / 4;
@@ -15,6 +18,8 @@ struct Goals {
   unsigned survivor_ratio = 8;
   unsigned max_tenuring = 15;
   Duration max_pause = std::chrono::milliseconds(5);
+  /// The user has set `max_pause`, so it comes before throughput.
+  bool strict_pauses = false;
   unsigned time_ratio = 19;
   bool adaptive = true;
   /// Per cent of the heap's goal, or zero to start a cycle by measurement.
@@ -55,8 +60,8 @@ struct WholeSample {
   Bytes growth;
   /// What a cycle had marked before precleaning. The rest of `live` is mostly objects that were new, and soon die.
   Bytes first_marked;
-  /// Writes were so scattered that the remark was about as long as a full collection.
-  bool outrun;
+  /// Taken by the program during a cycle.
+  std::size_t faults;
 };
 
 class Policy {
@@ -73,7 +78,10 @@ class Policy {
 
   [[nodiscard]] const Goals& goals() const { return goals_; }
   [[nodiscard]] bool generational() const { return generational_; }
+  /// Cycles cost this program nearly as much time as a pause would, and that pause is bearable.
   [[nodiscard]] bool avoids_cycles() const { return pauses_before_cycle_ != 0; }
+  /// Whether a pause may pass the goal for the sake of throughput. Never on a big heap, where short pauses matter most.
+  [[nodiscard]] bool allows_long_pauses() const { return !goals_.strict_pauses && goals_.adaptive && live_ <= 256_MiB; }
   [[nodiscard]] Bytes eden() const;
   [[nodiscard]] Bytes survivor_space() const;
   [[nodiscard]] unsigned tenuring_age() const { return tenuring_age_; }
@@ -100,6 +108,7 @@ class Policy {
   void resize_eden(const YoungSample& sample);
   void choose_tenuring_age(const YoungSample& sample);
   void weigh_generations(const YoungSample& sample);
+  void weigh_cycles(const WholeSample& sample, bool grew);
 
   Goals goals_;
   Bytes live_ = 0, doomed_ = 0, root_bytes_ = 0;
@@ -107,7 +116,7 @@ class Policy {
   Bytes floor_ = 4_MiB;
   Bytes runway_ = 0;
   /// The live bytes, less what a cycle kept only for being new.
-  Bytes lasting_ = 0;
+  Bytes lasting_ = 0, most_live_ = 0;
   unsigned pauses_before_cycle_ = 0;
   /// Grows with each collection that finds little.
   unsigned idle_factor_ = 1;

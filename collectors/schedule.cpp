@@ -63,8 +63,8 @@ bool young_is_possible() { return policy.generational() && cycle::allows_young()
 /// Short pauses are cheaper than a cycle. A program that only leaks is spared the tracking until they get long.
 bool prefers_cycle() {
   const Duration bearable = policy.goals().leaks_only ? 8 * runtime::pause_goal() : runtime::pause_goal() / 5;
-  return plan().is_concurrent() && !hazards.guarded_heap && !whole_heap.must_unmark && !policy.avoids_cycles() &&
-         !finalization::needs_one_pause() &&
+  return plan().is_concurrent() && !hazards.guarded_heap && !whole_heap.must_unmark &&
+         (!policy.avoids_cycles() || needs_generations()) && !finalization::needs_one_pause() &&
          (policy.predict_marking(ledger.used()) > bearable || options.start_occupancy != 0 ||
           (plan().evacuates_regions && may_move()));
 }
@@ -96,13 +96,17 @@ void note_collection(bool happened) {
   retry_at = happened ? 0 : ledger.used() + std::max(ledger.used() / 4, 4_MiB);
 }
 
+void unprotect_everything() {
+  if (std::exchange(maybe_protected, false))
+    chores.to_unprotect.push_back(heap.range(heap.used(runtime::Half::scanned)));
+}
+
 /// Right after the pause, since the program is about to write to the blocks that died.
 void after_trace() {
   note_collection(true);
   allocated_after_whole = ledger.allocated_bytes;
   chores.to_unprotect.clear();
-  if (!policy.generational() && std::exchange(maybe_protected, false))
-    chores.to_unprotect.push_back(heap.range(heap.used(runtime::Half::scanned)));
+  if (!policy.generational()) unprotect_everything();
   maybe_protected |= policy.generational();
 }
 
@@ -149,6 +153,7 @@ bool young(const char* cause) {
   const bool was_mixed = regions::is_ready();
   const bool happened = collect_young(policy, cause, last_collection);
   if (happened || policy.generational()) note_collection(happened);
+  if (!policy.generational() && !cycle::is_marking()) unprotect_everything();
   if (was_mixed) chores.spare_to_keep = policy.eden();
   return happened;
 }
@@ -191,6 +196,7 @@ void configure() {
                      .survivor_ratio = options.survivor_ratio,
                      .max_tenuring = options.max_tenuring,
                      .max_pause = runtime::pause_goal(),
+                     .strict_pauses = options.max_pause != Duration::zero() || options.start_occupancy != 0,
                      .time_ratio = options.time_ratio,
                      .adaptive = options.adaptive,
                      .start_occupancy = options.start_occupancy,

@@ -94,6 +94,23 @@ TEST(Policy, SlowsAllocatorsGently) {
   EXPECT_LT(policy.delay(policy.failure_line(), 1_GiB), policy.goals().max_pause);
 }
 
+TEST(Policy, TradesPausesForSpeedOnlyOnSmallHeapsAndUnasked) {
+  const auto avoids_cycles = [](Bytes live, std::size_t faults, bool strict) {
+    Policy policy({.strict_pauses = strict});
+    policy.give_up_generations();
+    WholeSample cycle = whole_with(live);
+    cycle.marking = 10ms;
+    cycle.first_marked = live;
+    cycle.faults = faults;
+    for (int i = 0; i < 2; ++i) policy.after_whole(cycle);
+    return policy.avoids_cycles();
+  };
+  EXPECT_TRUE(avoids_cycles(100_MiB, 10'000, false));
+  EXPECT_FALSE(avoids_cycles(100_MiB, 100, false));
+  EXPECT_FALSE(avoids_cycles(100_MiB, 10'000, true));
+  EXPECT_FALSE(avoids_cycles(500_MiB, 10'000, false));
+}
+
 TEST(Policy, LooksForLeaksLessOftenWhileThereAreNone) {
   Policy policy({.leaks_only = true});
   policy.after_whole(whole_with(100_MiB));
