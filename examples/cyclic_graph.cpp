@@ -19,7 +19,10 @@ struct Town {
 Town* build_map(std::size_t size, std::minstd_rand& random) {
   Town** towns = gleaner::gc_new_array<Town*>(size);
   for (std::size_t i = 0; i < size; ++i) towns[i] = gleaner::gc_new<Town>("Town " + std::to_string(i));
-  for (std::size_t i = 0; i < size; ++i) towns[i]->roads.push_back(towns[(i + 1) % size]);
+  for (std::size_t i = 0; i < size; ++i) {
+    towns[i]->roads.reserve(8);
+    towns[i]->roads.push_back(towns[(i + 1) % size]);
+  }
   for (std::size_t i = 0; i < size; ++i) {
     Town* other = towns[random() % size];
     towns[i]->roads.push_back(other);

@@ -66,7 +66,7 @@ void OptionFlags::add_to(CLI::App& subcommand) {
       flag = subcommand.add_flag("--" + name, help)->each(record);
       if (spec.load({}) != 0) {
         subcommand.add_flag_callback("--no-" + name, [record] { record("off"); })->group("");
-        flag->description(help + "; --no-" + name + " turns it off");
+        flag->description(std::string(help).append("; --no-").append(name).append(" turns it off"));
       }
     } else {
       flag = subcommand.add_option_function<std::string>("--" + name, record, help);

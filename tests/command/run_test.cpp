@@ -31,7 +31,7 @@ TEST(Run, ChildrenArePreloadedUnlessLeftAlone) {
 
 TEST(Run, SummaryComesEvenIfTheProgramClosedStandardError) {
   const Outcome outcome =
-      gleaner({"run", "--summary", "--collect-every", "64k", "ls", "-lR", GLEANER_SOURCE_DIR "/tests"});
+      gleaner({"run", "--summary", "--collect-every", "64k", "ls", "-lR", std::string(GLEANER_SOURCE_DIR) + "/tests"});
   EXPECT_EQ(outcome.status, 0);
   EXPECT_THAT(outcome.err, testing::MatchesRegex("gleaner: ls .*: [1-9][0-9]* collections?.* reclaimed.*\n"));
 }

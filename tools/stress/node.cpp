@@ -43,7 +43,7 @@ struct Mortal final : Base {
   Mortal(const Mortal&) = delete;
   Mortal& operator=(const Mortal&) = delete;
   /// What a dying object points to must still be readable.
-  ~Mortal() {
+  ~Mortal() {  // NOLINT(modernize-use-override): only one of the bases has a virtual destructor.
     this->check(this->id());
     for (unsigned index = 0; index < kEdges; ++index) {
       if (const Node* target = this->edge(index); target != nullptr && target->id() == 0) {
@@ -119,7 +119,7 @@ struct Adopted : collected, Node {
 };
 
 /// The last element of an array, all of whose elements have destructors.
-struct Element : Plain<1> {
+struct Element final : Plain<1> {
   Element() : Plain(1) {}
   std::unique_ptr<Obituary> obituary;
 };
