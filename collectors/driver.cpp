@@ -167,6 +167,7 @@ bool collect_once(const char* cause) {
 }
 
 bool help_cycle() {
+  if (ledger.pacing_trigger == runtime::kUnlimited) return false;  // Only a cycle sets it.
   bool more = false;
   if (const Turn turn(Turn::Reason::growth); turn) {
     with_collector_lock([&] {
@@ -256,6 +257,9 @@ void checkpoint(Bytes upcoming) {
   if (pending_destructors() != 0) wait_for_destructors(runtime::pause_goal());
   with_collector_lock([&] {
     if (ledger.is_due(upcoming)) schedule::on_growth(upcoming, background.running());
+    // However far off the first collection is, the threads start once the heap is sizeable.
+    if (!background.running() && ledger.used() + upcoming < kSizeableHeap && runtime::has_collected_types())
+      ledger.used_trigger = std::min<Bytes>(ledger.used_trigger, kSizeableHeap + kTrickle);
   });
   start_destructor_thread(false);
 }
