@@ -1,5 +1,7 @@
 // GC_malloc and its relatives.
 
+#include <pthread.h>
+
 #include <bit>
 #include <cerrno>
 
@@ -14,8 +16,27 @@ namespace {
 constexpr Bytes kBatchBytes = 4_KiB;
 constexpr int kAttempts = 3;
 
-/// Made at the thread's first GC_free, as a pointer-free object that dies with the thread.
+/// Made when it is first needed, as a pointer-free object.
 constinit thread_local FreeLists* free_lists = nullptr;
+constinit thread_local bool is_exiting = false;
+
+void on_thread_exit(void* /*lists*/) {
+  is_exiting = true;
+  std::exchange(free_lists, nullptr)->close();
+}
+
+[[gnu::noinline]] bool make_free_lists() {
+  static constinit pthread_once_t once = PTHREAD_ONCE_INIT;
+  static constinit pthread_key_t exit_key = 0;
+  static constinit bool has_key = false;
+  pthread_once(&once, [] { has_key = pthread_key_create(&exit_key, on_thread_exit) == 0; });
+  if (is_exiting || !has_key) return false;
+  void* lists = guest::gleaner_guest_allocate_without_collecting(sizeof(FreeLists));
+  if (lists != nullptr && pthread_setspecific(exit_key, lists) == 0) free_lists = static_cast<FreeLists*>(lists);
+  return free_lists != nullptr;
+}
+
+bool has_free_lists() { return free_lists != nullptr || make_free_lists(); }
 
 [[gnu::noinline]] void* allocate_slowly(Kind kind, Bytes bytes, Bytes alignment, std::size_t cursor) {
   ensure_started();
@@ -77,7 +98,27 @@ Kind kind_numbered(int number) {
   return static_cast<Kind>(number);
 }
 
-void count_uncollectable(Bytes change) { __atomic_fetch_add(&GC_non_gc_bytes, change, __ATOMIC_RELAXED); }
+void* allocate_counted(Kind kind, Bytes bytes, Bytes alignment) {
+  void* object = allocate_slowly(kind, bytes, alignment, 0);
+  if (kind >= Kind::uncollectable) count_by_hand(0, 0, guest::gleaner_guest_find(object).size);
+  return object;
+}
+
+[[gnu::noinline]] void* allocate_uncollectables(Bytes bytes) {
+  void* first = allocate_counted(Kind::uncollectable, bytes, detail::smallest_slot);
+  if (first != nullptr && bytes < kBatchBytes / 4 && has_free_lists())
+    free_lists->stock_uncollectables(saturating_sub(bytes, unneeded_spare));
+  return first;
+}
+
+/// libgccpp sends every `new` here.
+[[gnu::always_inline]] inline void* allocate_uncollectable(Bytes bytes) {
+  if (const Bytes last_byte = bytes - unneeded_spare; last_byte < detail::largest_slot && free_lists != nullptr) {
+    if (void* object = free_lists->pop_uncollectable(detail::class_above[last_byte / detail::smallest_slot]))
+      return object;
+  }
+  return allocate_uncollectables(bytes);
+}
 
 void* reallocate(void* old, Bytes bytes) {
   const Object object = guest::gleaner_guest_find(old);
@@ -116,25 +157,22 @@ void* allocate(Kind kind, Bytes bytes, Bytes alignment) {
   if (alignment <= detail::smallest_slot) {
     if (kind == Kind::scanned) return allocate_inline<Kind::scanned>(bytes);
     if (kind == Kind::pointer_free) return allocate_inline<Kind::pointer_free>(bytes);
+    if (kind == Kind::uncollectable) return allocate_uncollectable(bytes);
   }
-  void* object = allocate_slowly(kind, bytes, alignment, 0);
-  if (kind >= Kind::uncollectable) count_uncollectable(guest::gleaner_guest_find(object).size);
-  return object;
+  return allocate_counted(kind, bytes, alignment);
 }
 
-void release(void* object) {
-  if (object == nullptr) return;
-  const Object released = guest::gleaner_guest_release(object);
-  if (!released.start) {
-    if (released && released.kind >= Kind::uncollectable) count_uncollectable(-Bytes{released.size});
-    return count_by_hand(released.size, 0);
+void release(void* pointer) {
+  if (pointer == nullptr) return;
+  const Object object = guest::gleaner_guest_release(pointer);
+  if (!object) return;
+  if (object.size <= detail::largest_slot && object.kind <= Kind::uncollectable && has_free_lists()) [[likely]] {
+    const FreeLists::Pushed pushed = free_lists->push(object);
+    if (pushed == FreeLists::Pushed::already) platform::warn("double free in GC_free(%p); ignored", pointer);
+    if (pushed != FreeLists::Pushed::no_room) return;
   }
-  if (free_lists == nullptr) [[unlikely]] {
-    free_lists = static_cast<FreeLists*>(guest::gleaner_guest_allocate_without_collecting(sizeof(FreeLists)));
-    if (free_lists == nullptr) return;
-  }
-  if (!free_lists->push(released)) platform::warn("double free in GC_free(%p); ignored", object);
-  if (free_lists->uncounted() >= 64_KiB) free_lists->flush_counts();
+  detail::gleaner_free(pointer);
+  count_by_hand(object.size, 0, object.kind >= Kind::uncollectable ? -Bytes{object.size} : 0);
 }
 
 void flush_counts() {
@@ -143,7 +181,7 @@ void flush_counts() {
 
 GLEANER_EXPORT void* GC_malloc(Bytes bytes) { return allocate_inline<Kind::scanned>(bytes); }
 GLEANER_EXPORT void* GC_malloc_atomic(Bytes bytes) { return allocate_inline<Kind::pointer_free>(bytes); }
-GLEANER_EXPORT void* GC_malloc_uncollectable(Bytes bytes) { return allocate(Kind::uncollectable, bytes); }
+GLEANER_EXPORT void* GC_malloc_uncollectable(Bytes bytes) { return allocate_uncollectable(bytes); }
 GLEANER_EXPORT void* GC_malloc_atomic_uncollectable(Bytes bytes) {
   return allocate(Kind::uncollectable_pointer_free, bytes);
 }
@@ -182,7 +220,7 @@ GLEANER_EXPORT void* GC_malloc_explicitly_typed(Bytes bytes, Word descriptor) {
   return object != nullptr ? std::memset(object, 0, bytes) : nullptr;
 }
 GLEANER_EXPORT
-    [[gnu::alias("GC_malloc_explicitly_typed")]] void* GC_malloc_explicitly_typed_ignore_off_page(Bytes, Word);
+[[gnu::alias("GC_malloc_explicitly_typed")]] void* GC_malloc_explicitly_typed_ignore_off_page(Bytes, Word);
 GLEANER_EXPORT void* GC_calloc_explicitly_typed(std::size_t count, Bytes size, Word descriptor) {
   Bytes bytes = 0;
   return GC_malloc_explicitly_typed(__builtin_mul_overflow(count, size, &bytes) ? ~Bytes{0} : bytes, descriptor);

@@ -25,7 +25,8 @@ struct Label {
   Word seal;
 };
 
-constinit std::atomic<bool> any_debug_objects{false};
+/// From the first on, no object may inherit a label.
+bool any_debug_objects() { return runtime_link.zeroes_everything; }
 
 Word seal_for(Object object) { return object.start.value() ^ 0xdeb6'0000'0000'0000; }
 Label& label_of(Object object) { return *(object.start + object.size - sizeof(Label)).as<Label>(); }
@@ -56,6 +57,7 @@ void check(Object object) {
 void* allocate_labelled(Kind kind, Bytes bytes, const char* file, int line) {
   Bytes padded = 0;
   if (__builtin_add_overflow(bytes, kLeastGuard + sizeof(Label), &padded)) return GC_oom_fn(bytes);
+  if (!any_debug_objects()) runtime_link.zeroes_everything = true;
   void* memory = allocate(kind, padded);
   const Object object = guest::gleaner_guest_find(memory);
   if (!object || object.size < padded) return memory;
@@ -66,7 +68,6 @@ void* allocate_labelled(Kind kind, Bytes bytes, const char* file, int line) {
   const auto guard = guard_of(object);
   std::fill(guard.begin(), guard.end(), kGuardByte);
   __atomic_store_n(&label.seal, seal_for(object), __ATOMIC_RELEASE);
-  if (!any_debug_objects) any_debug_objects = true;
   return memory;
 }
 
@@ -88,7 +89,7 @@ char* duplicate_labelled(const char* text, Bytes length, const char* file, int l
 }  // namespace
 
 void check_debug_objects() {
-  if (any_debug_objects) guest::gleaner_guest_for_each_object(check);
+  if (any_debug_objects()) guest::gleaner_guest_for_each_object(check);
 }
 
 #define GLEANER_DEBUG_FORM(suffix, kind)                                                  \

@@ -1,29 +1,38 @@
 // The small objects that one thread has given to GC_free, for its next allocations.
 //
-// The runtime is not told. The lists are disguised, so the next collection finds their objects dead, and a list is good
-// only while the count of collections stands. An object is in a register, and so alive, before that count is read.
+// The runtime is not told. The lists are disguised, so the next collection finds their collectable objects dead, and
+// such a list is good only while the count of collections stands. An object is in a register, and so alive, before that
+// count is read. Uncollectable objects wait for as long as the thread lives, so there is a limit on those.
 #pragma once
+
+#include <span>
 
 #include "compat/layer.hpp"
 
 namespace gleaner::libgc {
 
+/// Starts as zeroed memory.
 class FreeLists {
  public:
-  /// False if the object is on a list already.
-  [[nodiscard]] bool push(Object object) {
+  enum class Pushed : std::uint8_t { yes, already, no_room };
+
+  [[nodiscard]] Pushed push(Object object) {
     const std::uint64_t now = collections_while_holding(object.start);
     if (now != collections_) forget(now);
     Word* words = object.start.as<Word>();
-    if (words[1] == seal(object.start)) return false;
+    if (words[1] == seal(object.kind, object.start)) return Pushed::already;
+    if (object.kind == Kind::uncollectable) {
+      if (uncollectable_held_ + object.size > kMostUncollectable) return Pushed::no_room;
+      uncollectable_held_ += object.size;
+      uncollectable_change_ -= object.size;
+    }
     // A stale pointer to it must not keep what it pointed at.
-    if (object.kind == Kind::scanned && object.size > detail::smallest_slot)
+    if (object.kind != Kind::pointer_free && object.size > detail::smallest_slot)
       std::memset(words + 2, 0, object.size - detail::smallest_slot);
-    Word& head = head_of(object.kind, detail::class_above[(object.size - 1) / detail::smallest_slot]);
-    words[0] = std::exchange(head, -object.start.value());
-    words[1] = seal(object.start);
+    link(object.kind, detail::class_above[(object.size - 1) / detail::smallest_slot], object.start);
     freed_ += object.size;
-    return true;
+    if (freed_ >= 64_KiB) flush_counts();
+    return Pushed::yes;
   }
 
   /// Null if there is none. A scanned object comes zeroed.
@@ -36,17 +45,49 @@ class FreeLists {
       forget(now);
       return nullptr;
     }
-    Word* words = object.as<Word>();
-    head = std::exchange(words[0], 0);
-    words[1] = 0;
     reused_ += detail::slot_sizes[size_class];
-    return words;
+    return unlink(head, object);
   }
 
-  [[nodiscard]] Bytes uncounted() const { return freed_; }
-  void flush_counts() { count_by_hand(std::exchange(freed_, 0), std::exchange(reused_, 0)); }
+  void* pop_uncollectable(unsigned size_class) {
+    Word& head = head_of(Kind::uncollectable, size_class);
+    if (head == 0) return nullptr;
+    const Bytes size = detail::slot_sizes[size_class];
+    uncollectable_held_ -= size;
+    uncollectable_change_ += size;
+    const Bytes counted = std::min(size, stocked_);
+    stocked_ -= counted;
+    reused_ += size - counted;
+    return unlink(head, Address(-head));
+  }
+
+  /// Takes several new ones of more than `bytes`, for the price of one lock.
+  void stock_uncollectables(Bytes bytes) {
+    const unsigned size_class = detail::class_above[bytes / detail::smallest_slot];
+    const Bytes size = detail::slot_sizes[size_class];
+    std::array<Address, 32> objects;
+    const unsigned count = guest::gleaner_guest_allocate_uncollectables(
+        bytes, objects.data(), static_cast<unsigned>(std::min(objects.size(), 2_KiB / size)));
+    for (const Address object : std::span(objects).first(count)) link(Kind::uncollectable, size_class, object);
+    uncollectable_held_ += count * size;
+    stocked_ += count * size;
+    flush_counts();
+  }
+
+  void flush_counts() {
+    count_by_hand(std::exchange(freed_, 0), std::exchange(reused_, 0), std::exchange(uncollectable_change_, 0));
+  }
+
+  void close() {
+    for (Word& head : heads_[static_cast<unsigned>(Kind::uncollectable)]) {
+      while (head != 0) detail::gleaner_free(unlink(head, Address(-head)));
+    }
+    flush_counts();
+  }
 
  private:
+  static constexpr Bytes kMostUncollectable = 256_KiB;
+
   [[gnu::always_inline]] static std::uint64_t collections_while_holding(Address& object) {
     Word held = object.value();
     asm volatile("" : "+r"(held) : : "memory");  // From here on the compiler cannot go back to the disguise.
@@ -55,18 +96,36 @@ class FreeLists {
   }
 
   void forget(std::uint64_t now) {
-    heads_ = {};
+    for (const Kind kind : {Kind::pointer_free, Kind::scanned}) heads_[static_cast<unsigned>(kind)] = {};
     collections_ = now;
   }
 
+  void link(Kind kind, unsigned size_class, Address object) {
+    Word* words = object.as<Word>();
+    words[1] = seal(kind, object);
+    words[0] = std::exchange(head_of(kind, size_class), -object.value());
+  }
+
+  static void* unlink(Word& head, Address object) {
+    Word* words = object.as<Word>();
+    head = std::exchange(words[0], 0);
+    words[1] = 0;
+    return words;
+  }
+
   Word& head_of(Kind kind, unsigned size_class) { return heads_[static_cast<unsigned>(kind)][size_class]; }
-  /// No program stores this by chance, and it never looks like a pointer.
-  [[nodiscard]] Word seal(Address object) const { return ~object.value() ^ (collections_ + 0x9d3) << 48; }
+  /// Marks an object as being on a list. No program stores this by chance, and it never looks like a pointer.
+  [[nodiscard]] Word seal(Kind kind, Address object) const {
+    return ~object.value() ^ (0x9d3 + (kind == Kind::uncollectable ? 0 : collections_ % 0x8000)) << 48;
+  }
 
   std::uint64_t collections_;
-  Bytes freed_, reused_;
-  /// Negated addresses, as are the links in the objects.
-  std::array<std::array<Word, detail::size_classes>, 2> heads_;
+  /// Not yet passed to count_by_hand().
+  Bytes freed_, reused_, uncollectable_change_;
+  /// On the lists, and the part of that which the runtime has counted as allocated and the program has yet to get.
+  Bytes uncollectable_held_, stocked_;
+  /// By Kind. Negated addresses, as are the links in the objects.
+  std::array<std::array<Word, detail::size_classes>, 3> heads_;
 };
 
 }  // namespace gleaner::libgc

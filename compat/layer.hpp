@@ -74,7 +74,7 @@ Bytes heap_size();
 void note_collection_start();
 void note_collection_end();
 /// What the runtime does not see: objects that GC_free handed straight to the next allocation.
-void count_by_hand(Bytes freed, Bytes reused);
+void count_by_hand(Bytes freed, Bytes reused, Bytes uncollectable_change);
 
 // allocation.cpp
 /// One if a pointer just past an object need not keep it, which saves its spare byte.

@@ -54,7 +54,6 @@ void read_environment() {
   read(GC_time_limit, "GC_PAUSE_TIME_TARGET", count, kNoTimeLimit);
   if (is_set("GC_DONT_GC")) GC_dont_gc = 1;
   if (is_set("GC_ALL_INTERIOR_POINTERS")) GC_all_interior_pointers = 1;
-  if (is_set("GC_USE_ENTIRE_HEAP")) GC_use_entire_heap = 1;
   settings.never_incremental = is_set("GC_DISABLE_INCREMENTAL");
   settings.incremental = !settings.never_incremental && (settings.incremental || is_set("GC_ENABLE_INCREMENTAL"));
   if (const char* unmap = secure_getenv("GC_FORCE_UNMAP_ON_GCOLLECT"))

@@ -59,7 +59,8 @@ Bytes heap_size() {
   return size_of(guest::gleaner_guest_usage());
 }
 
-void count_by_hand(Bytes freed, Bytes reused) {
+void count_by_hand(Bytes freed, Bytes reused, Bytes uncollectable_change) {
+  if (uncollectable_change != 0) __atomic_fetch_add(&GC_non_gc_bytes, uncollectable_change, __ATOMIC_RELAXED);
   if (freed != 0) freed_by_hand.fetch_add(freed, std::memory_order_relaxed);
   if (reused != 0) reused_by_hand.fetch_add(reused, std::memory_order_relaxed);
 }
@@ -96,6 +97,14 @@ GLEANER_EXPORT Bytes GC_get_memory_use() {
 GLEANER_EXPORT Bytes GC_get_total_bytes() {
   const Profile now = profile();
   return now.allocated_before + now.allocated_since;
+}
+GLEANER_EXPORT Bytes GC_get_non_gc_bytes() {
+  flush_counts();
+  return GC_non_gc_bytes;
+}
+GLEANER_EXPORT void GC_set_non_gc_bytes(Bytes bytes) {
+  flush_counts();
+  GC_non_gc_bytes = bytes;
 }
 GLEANER_EXPORT Bytes GC_get_unmapped_bytes() { return profile().unmapped; }
 GLEANER_EXPORT Bytes GC_get_bytes_since_gc() { return profile().allocated_since; }

@@ -3,6 +3,7 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -148,6 +149,11 @@ GLEANER_EXPORT int GC_get_suspend_signal() { return platform::kStopSignal; }
 GLEANER_EXPORT int GC_get_thr_restart_signal() { return -1; }
 GLEANER_EXPORT void GC_set_suspend_signal(int /*signal*/) {}
 GLEANER_EXPORT void GC_set_thr_restart_signal(int /*signal*/) {}
+
+// Where the runtime comes after libc, its wrappers are bypassed. It mends interrupted calls without them, but these two
+// would fail for the threads that it starts.
+GLEANER_EXPORT int unshare(int flags) noexcept { return guest::gleaner_guest_call_alone(SYS_unshare, flags, 0); }
+GLEANER_EXPORT int setns(int file, int kind) noexcept { return guest::gleaner_guest_call_alone(SYS_setns, file, kind); }
 
 // The runtime's own fork handlers are always installed, and Boehm's contract makes these empty in that case.
 GLEANER_EXPORT void GC_set_handle_fork(int /*mode*/) {}

@@ -1,6 +1,7 @@
 #include "runtime/explicit_blocks.hpp"
 
 #include "platform/message.hpp"
+#include "runtime/options.hpp"
 #include "runtime/quarantine.hpp"
 #include "runtime/references.hpp"
 #include "runtime/sweep.hpp"
@@ -53,6 +54,13 @@ unsigned take_free_slots(SlotClass& slot_class, CachedSlot* slots, unsigned want
   return count;
 }
 
+Address hand_out(ThreadHeap& thread, const SlotClass& slot_class, CachedSlot slot) {
+  if (options.verify) record_births(heap.block_at(slot.address), heap.find(slot.address).index, 1);
+  life::store(*slot.life, heap.new_life);
+  thread.credit -= static_cast<std::int64_t>(slot_class.slot_size);
+  return slot.address;
+}
+
 Address take_explicit(SlotClass& slot_class) {
   ThreadHeap& thread = own_heap();
   CachedSlot slot{};
@@ -69,10 +77,7 @@ Address take_explicit(SlotClass& slot_class) {
   } else if (take_free_slots(slot_class, &slot, 1) == 0) {
     return {};
   }
-  record_births(heap.block_at(slot.address), heap.find(slot.address).index, 1);
-  life::store(*slot.life, heap.new_life);
-  thread.credit -= static_cast<std::int64_t>(slot_class.slot_size);
-  return slot.address;
+  return hand_out(thread, slot_class, slot);
 }
 
 Address take_cached_large(const SlotClass& slot_class, Bytes size) {
@@ -195,6 +200,20 @@ Address allocate_explicit(Kind kind, Bytes size, Bytes alignment, bool zeroed) {
     return allocate_explicit_large(slot_class, round_up(size + 1, detail::smallest_slot), alignment, zeroed);
   const Address start = allocate_with_retry(slot_class.slot_size, [&] { return take_explicit(slot_class); });
   return start ? scrub(start, slot_class.slot_size, zeroed) : start;
+}
+
+unsigned allocate_uncollectables(Bytes size, std::span<Address> blocks) {
+  SlotClass& slot_class = class_for(explicit_type(Kind::uncollectable), size, detail::smallest_slot);
+  std::array<CachedSlot, 32> slots;
+  const NoStop no_stop;
+  ThreadHeap& thread = own_heap();
+  const unsigned count =
+      take_free_slots(slot_class, slots.data(), static_cast<unsigned>(std::min(slots.size(), blocks.size())));
+  for (unsigned index = 0; index < count; ++index) {
+    blocks[index] = hand_out(thread, slot_class, slots[index]);
+    zero_slot(blocks[index], slot_class.slot_size);
+  }
+  return count;
 }
 
 Slot find_allocated(Address address) {

@@ -69,6 +69,9 @@ extern constinit Relaxed<bool> scrub_wholly;
 /// A block with at least one spare byte, or null.
 Address allocate_explicit(Kind kind, Bytes size, Bytes alignment, bool zeroed);
 
+/// Zeroed, small uncollectable blocks of more than `size` bytes, from one block. Says how many, and never collects.
+unsigned allocate_uncollectables(Bytes size, std::span<Address> blocks);
+
 /// The object that starts at `address`, if the program may still use it.
 Slot find_allocated(Address address);
 

@@ -77,6 +77,9 @@ struct Link {
   void (*before_pause)();
   void (*after_pause)();
 
+  /// Large pointer-free objects are to be zeroed as well.
+  std::atomic<bool> zeroes_everything{false};
+
   // Written by the runtime, in pauses or under its own lock.
   std::atomic<std::uint64_t> collections{0};
   std::atomic<std::uint64_t> young_in_a_row{0};
@@ -93,17 +96,19 @@ GLEANER_API void gleaner_guest_wish(const Wishes* wishes) noexcept;
 GLEANER_API Usage gleaner_guest_usage() noexcept;
 GLEANER_API void gleaner_guest_start_workers() noexcept;
 
-/// Zeroed and of more than `bytes`, or null. `cursor` is the one that the inline path found empty, or zero.
+/// Of more than `bytes`, or null. Zeroed, unless it is large and pointer-free.
+/// `cursor` is the one that the inline path found empty, or zero.
 GLEANER_API void* gleaner_guest_allocate(Kind kind, Bytes bytes, Bytes alignment, std::size_t cursor) noexcept;
+/// Up to `count` small, zeroed objects of Kind::uncollectable, without collecting. Says how many.
+GLEANER_API unsigned gleaner_guest_allocate_uncollectables(Bytes bytes, Address* objects, unsigned count) noexcept;
 /// A zeroed, pointer-free object for the guest itself, or null.
 GLEANER_API void* gleaner_guest_allocate_without_collecting(Bytes bytes) noexcept;
 /// The guest's object that `pointer` points into.
 GLEANER_API Object gleaner_guest_find(const void* pointer) noexcept;
 /// Whether the large object now holds more than `bytes` where it lies.
 GLEANER_API bool gleaner_guest_resize(void* object, Bytes bytes) noexcept;
-/// Forgets the object's finalizer and the links inside it. Gives back a small collectable object, for the guest to use
-/// again or to drop, and frees any other, of which it gives no start.
-/// Warns if no object starts there.
+/// Forgets the object's finalizer and the links inside it. The guest then uses it again, drops it, or passes it to
+/// gleaner_free(). Warns if no object starts there.
 GLEANER_API Object gleaner_guest_release(void* object) noexcept;
 /// While other threads run. No block changes hands by a collection meanwhile.
 GLEANER_API void gleaner_guest_for_each_object(void (*visit)(Object)) noexcept;
@@ -112,6 +117,8 @@ GLEANER_API void gleaner_guest_for_each_object(void (*visit)(Object)) noexcept;
 GLEANER_API bool gleaner_guest_collect(bool give_back_memory) noexcept;
 /// Does what is due, and some of a cycle's work. Says whether the cycle goes on.
 GLEANER_API bool gleaner_guest_collect_a_little() noexcept;
+/// A system call that the runtime's own threads would make fail. Sets errno.
+GLEANER_API int gleaner_guest_call_alone(long number, long first, long second) noexcept;
 /// For the rest of gleaner::safe_region's call, the thread may handle pointers again.
 GLEANER_API void gleaner_guest_leave_safe_region() noexcept;
 /// The allocation lock: nothing is found dead while a thread holds it. Not recursive.

@@ -4,8 +4,11 @@
 #include "collectors/log.hpp"
 #include "collectors/schedule.hpp"
 #include "collectors/workers.hpp"
+#include "platform/syscall.hpp"
+#include "runtime/entry/libc.hpp"
 #include "runtime/explicit_blocks.hpp"
 #include "runtime/guest_tables.hpp"
+#include "runtime/service_thread.hpp"
 
 namespace gleaner::guest {
 namespace {
@@ -70,9 +73,20 @@ void* gleaner_guest_allocate(Kind kind, Bytes bytes, Bytes alignment, std::size_
   const Call call;
   if (kind == Kind::uncollectable) return detail::gleaner_allocate_uncollectable(bytes, alignment);
   if (kind == Kind::uncollectable_pointer_free) return allocate_kept(bytes, alignment);
-  detail::type_info* type = &attached.load(std::memory_order_relaxed)->types[static_cast<unsigned>(kind)];
+  Link& link = *attached.load(std::memory_order_relaxed);
+  detail::type_info* type = &link.types[static_cast<unsigned>(kind)];
+  if (bytes >= detail::largest_slot && bytes <= runtime::kLargestRequest && kind == Kind::pointer_free &&
+      !link.zeroes_everything) {
+    return runtime::allocate_large(runtime::type_of(*type)->classes.back(), round_up(bytes + 1, detail::smallest_slot),
+                                   alignment, false)
+        .as();
+  }
   return alignment <= detail::smallest_slot ? detail::gleaner_allocate(type, bytes, cursor)
                                             : detail::gleaner_allocate_aligned(type, bytes, alignment);
+}
+
+unsigned gleaner_guest_allocate_uncollectables(Bytes bytes, Address* objects, unsigned count) noexcept {
+  return runtime::allocate_uncollectables(bytes, {objects, count});
 }
 
 void* gleaner_guest_allocate_without_collecting(Bytes bytes) noexcept {
@@ -103,9 +117,7 @@ Object gleaner_guest_release(void* object) noexcept {
     forget_entries(slot);
     kept.erase(slot.address);
   }
-  if (found.kind <= Kind::scanned && heap.shape(slot.block).has(runtime::Shape::kSmall)) return found;
-  runtime::free_by_hand(slot.address, "GC_free");
-  return {{}, found.size, found.kind};
+  return found;
 }
 
 void gleaner_guest_for_each_object(void (*visit)(Object)) noexcept {
@@ -128,6 +140,12 @@ bool gleaner_guest_collect_a_little() noexcept {
   const Call call;
   runtime::settle_and_check(0);
   return collectors::help_cycle();
+}
+
+int gleaner_guest_call_alone(long number, long first, long second) noexcept {
+  long result = 0;
+  runtime::ServiceThread::without_any(true, [&] { result = platform::raw_syscall(number, first, second); });
+  return static_cast<int>(entry::with_errno(result));
 }
 
 void gleaner_guest_leave_safe_region() noexcept { const runtime::NoStop no_stop; }

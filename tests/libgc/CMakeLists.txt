@@ -14,6 +14,9 @@ endforeach()
 get_filename_component(boehm_folder ${GLEANER_BOEHM_LIBRARY} DIRECTORY)
 target_link_options(libgc_cpp_client_with_rpath PRIVATE LINKER:--disable-new-dtags,-rpath,${boehm_folder})
 
+add_executable(libgc_mixed_client mixed_client.cpp)
+target_link_libraries(libgc_mixed_client PRIVATE gleaner ${GLEANER_BOEHM_LIBRARY})
+
 add_library(custom_kinds_library SHARED custom_kinds.c)
 target_compile_definitions(custom_kinds_library PRIVATE AS_LIBRARY)
 target_link_libraries(custom_kinds_library PRIVATE ${GLEANER_BOEHM_LIBRARY})
@@ -25,9 +28,10 @@ gleaner_test_program(libgc_tests SOURCES libgc_test.cpp)
 target_compile_definitions(
   libgc_tests
   PRIVATE LIBGC_FOLDER="${GLEANER_LIB_DIR}/gleaner" CONTRACTS="$<TARGET_FILE:libgc_contracts>"
-          CPP_CLIENT="$<TARGET_FILE:libgc_cpp_client>"
+          CPP_CLIENT="$<TARGET_FILE:libgc_cpp_client>" MIXED_CLIENT="$<TARGET_FILE:libgc_mixed_client>"
           CPP_CLIENT_WITH_RPATH="$<TARGET_FILE:libgc_cpp_client_with_rpath>" CUSTOM_KINDS="$<TARGET_FILE:custom_kinds>")
-add_dependencies(libgc_tests gleaner_command libgc_contracts libgc_cpp_client libgc_cpp_client_with_rpath custom_kinds)
+add_dependencies(libgc_tests gleaner_command libgc_contracts libgc_cpp_client libgc_cpp_client_with_rpath
+                 libgc_mixed_client custom_kinds)
 
 gleaner_test(libgc COMMAND libgc_tests FILTER -*RealProgram*)
 gleaner_test(libgc.programs COMMAND libgc_tests FILTER *RealProgram*)

@@ -8,6 +8,7 @@
 #include <gc/gc_mark.h>
 #include <gc/gc_typed.h>
 #include <gc/javaxfc.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -130,6 +131,9 @@ static const struct {
     CASE(out_of_memory, 1),
     CASE(flat_memory, 1),
     CASE(finalizing_all, 1),
+    CASE(threads_that_come_and_go, 1),
+    CASE(unsharing, 1),
+    CASE(links_across_cycles, 1),
     CASE(debug_forms, 1),
     CASE(bad_frees, 1),
     CASE(print_environment, 1),

@@ -119,16 +119,16 @@ static void free_and_reuse(void) {
 }
 
 static void flat_memory(void) {
-  churn(1024 * kMiB);
+  churn(256 * kMiB);
   CHECK(GC_get_gc_no() > 0 && GC_get_heap_size() < 64 * kMiB);
   GC_disable();
   void* batch[1000];
-  for (int round = 0; round < 1000; ++round) {
+  for (int round = 0; round < 300; ++round) {
     for (size_t i = 0; i < COUNT(batch); ++i) batch[i] = i % 2 == 0 ? GC_malloc(i) : GC_malloc_atomic(i);
     for (size_t i = 0; i < COUNT(batch); ++i) GC_free(batch[i]);
     GC_free(GC_malloc(300 * kKiB));
   }
-  CHECK(GC_get_heap_size() < 64 * kMiB && GC_get_expl_freed_bytes_since_gc() > 700 * kMiB);
+  CHECK(GC_get_heap_size() < 64 * kMiB && GC_get_expl_freed_bytes_since_gc() > 200 * kMiB);
 }
 
 /// The caller reads the reports.

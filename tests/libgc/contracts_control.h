@@ -66,7 +66,8 @@ static void hooks(void) {
   collect();
   CHECK(GC_get_start_callback() == on_start && starts == GC_gc_no - before);
   CHECK(events[GC_EVENT_START] == starts && events[GC_EVENT_END] == starts);
-  CHECK(events[GC_EVENT_PRE_STOP_WORLD] >= starts && events[GC_EVENT_PRE_STOP_WORLD] == events[GC_EVENT_POST_START_WORLD]);
+  CHECK(events[GC_EVENT_PRE_STOP_WORLD] >= starts &&
+        events[GC_EVENT_PRE_STOP_WORLD] == events[GC_EVENT_POST_START_WORLD]);
   GC_set_start_callback(NULL);
   GC_set_on_collection_event(NULL);
 }

@@ -262,7 +262,8 @@ static void link_results(void) {
   link_to_new(from, holders);
   collect();
   CHECK(GC_general_register_disappearing_link(from, from[0]) == GC_DUPLICATE);
-  CHECK(GC_move_disappearing_link(from, from) == GC_SUCCESS && GC_move_disappearing_link(from, from + 1) == GC_DUPLICATE);
+  CHECK(GC_move_disappearing_link(from, from) == GC_SUCCESS &&
+        GC_move_disappearing_link(from, from + 1) == GC_DUPLICATE);
   CHECK(GC_move_disappearing_link(to, from) == GC_NOT_FOUND && GC_move_long_link(from, to) == GC_NOT_FOUND);
   CHECK(GC_unregister_disappearing_link(to) == 0 && GC_unregister_long_link(from) == 0);
   for (size_t i = 0; i < kMany; ++i) {
@@ -291,5 +292,35 @@ static void links_clear_only_inside_calls(void) {
   }
   collect();
   CHECK(most(count_null(links)));
+  GC_reachable_here(ballast);
+}
+
+/// Beside a heap that is big enough to be marked concurrently, objects keep passing between being held only weakly and
+/// being held from marked objects. The caller checks that cycles ran.
+static void links_across_cycles(void) {
+  enum { kSlots = 4096 };
+  struct Node* ballast = NULL;
+  for (int i = 0; i < 25000; ++i) ballast = new_node(ballast);
+  struct Node **weak = GC_malloc_atomic(kSlots * sizeof *weak), **strong = GC_MALLOC(kSlots * sizeof *strong);
+  memset(weak, 0, kSlots * sizeof *weak);
+  size_t made = 0;
+  uint32_t random = 1;
+  for (int step = 0; step < 120000; ++step) {
+    random = random * 1664525 + 1013904223;
+    const unsigned slot = random >> 20;
+    if (weak[slot] == NULL) {
+      CHECK(strong[slot] == NULL);
+      struct Node* node = new_node(NULL);
+      GC_REGISTER_FINALIZER(node, finalize_node, NULL, NULL, NULL);
+      GC_general_register_disappearing_link((void**)&weak[slot], weak[slot] = node);
+      ++made;
+    }
+    CHECK(!weak[slot]->finalized && is_filled(weak[slot]->payload, 0x11, 24));
+    strong[slot] = (random & 0x300) == 0 ? weak[slot] : NULL;
+    GC_reachable_here(memset(GC_MALLOC(200), 0x5a, 200));
+  }
+  memset(strong, 0, kSlots * sizeof *strong);
+  collect();
+  CHECK(made > 2 * kSlots && finalized <= made && finalized + 20 > made);
   GC_reachable_here(ballast);
 }

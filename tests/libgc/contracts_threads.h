@@ -104,3 +104,29 @@ static void forking(void) {
   keep_collecting = 0;
   CHECK(pthread_join(collector, NULL) == 0);
 }
+
+static void* use_uncollectables(void* unused) {
+  void* blocks[400];
+  for (size_t i = 0; i < COUNT(blocks); ++i) {
+    CHECK(is_filled(blocks[i] = GC_malloc_uncollectable(2 * i), 0, 2 * i));
+    memset(blocks[i], 0x11, 2 * i);
+  }
+  for (size_t i = 0; i < COUNT(blocks); ++i) GC_free(blocks[i]);
+  return unused;
+}
+
+static void threads_that_come_and_go(void) {
+  for (int round = 0; round < 200; ++round) {
+    pthread_t thread;
+    CHECK(pthread_create(&thread, NULL, use_uncollectables, NULL) == 0 && pthread_join(thread, NULL) == 0);
+  }
+  CHECK(GC_get_non_gc_bytes() == 0 && GC_get_memory_use() < 4 * kMiB);
+}
+
+/// The kernel allows this only to a process with one thread.
+static void unsharing(void) {
+  GC_set_markers_count(2);
+  GC_start_mark_threads();
+  CHECK(unshare(CLONE_THREAD) == 0);
+  collect();
+}

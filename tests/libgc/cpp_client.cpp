@@ -53,7 +53,8 @@ int main() {
   delete new Cleaned;
   GC_gcollect();
   int intact = 0;
-  for (int i = 1; i < kCount; i += 2) intact += plain[i]->value == i && traced[i]->value == i && collected[i]->value == i;
+  for (int i = 1; i < kCount; i += 2)
+    intact += plain[i]->value == i && traced[i]->value == i && collected[i]->value == i;
   std::printf("intact %d, destroyed %s, plain new %s, bad_alloc %s\n", intact,
               destroyed > kCount - 100 && destroyed <= kCount + 1 ? "most" : "few",
               GC_base(plain.data()) != nullptr ? "ours" : "foreign", throws_through_the_library() ? "caught" : "lost");

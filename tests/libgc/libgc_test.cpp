@@ -42,24 +42,40 @@ class Contracts : public testing::TestWithParam<Setup> {};
 
 TEST_P(Contracts, Hold) { EXPECT_EQ(run_collected({}, GetParam().launcher, GetParam().options, {CONTRACTS}).err, ""); }
 
-INSTANTIATE_TEST_SUITE_P(
-    Libgc, Contracts,
-    testing::Values(Setup{"path", kByPath, ""}, Setup{"command", kByCommand, ""},
-                    Setup{"untracked", kByPath, "tracking=off"},
-                    Setup{"serial", kByPath, "collector=serial,verify=on,collect_every=256k"},
-                    Setup{"parnew", kByCommand, "collector=parnew,verify=on,collect_every=256k"},
-                    Setup{"parallel", kByPath, "collector=parallel,verify=on,collect_every=256k"},
-                    Setup{"cms", kByCommand, "collector=cms,verify=on,collect_every=256k"},
-                    Setup{"g1", kByPath, "collector=g1,verify=on,collect_every=256k"}),
-    [](const auto& instance) { return instance.param.name; });
+INSTANTIATE_TEST_SUITE_P(Libgc, Contracts,
+                         testing::Values(Setup{"path", kByPath, ""}, Setup{"command", kByCommand, ""},
+                                         Setup{"untracked", kByPath, "tracking=off"},
+                                         Setup{"serial", kByPath, "collector=serial,verify=on,collect_every=256k"},
+                                         Setup{"parnew", kByCommand, "collector=parnew,verify=on,collect_every=256k"},
+                                         Setup{"parallel", kByPath, "collector=parallel,verify=on,collect_every=256k"},
+                                         Setup{"cms", kByCommand, "collector=cms,verify=on,collect_every=256k"},
+                                         Setup{"g1", kByPath, "collector=g1,verify=on,collect_every=256k"}),
+                         [](const auto& instance) { return instance.param.name; });
 
 TEST(Libgc, CasesThatNeedAFreshProcess) {
-  for (const char* name : {"settings_before_init", "out_of_memory", "flat_memory", "finalizing_all"}) {
+  for (const char* name : {"settings_before_init", "out_of_memory", "flat_memory", "finalizing_all",
+                           "threads_that_come_and_go", "unsharing"}) {
     for (const Words& launcher : {kByPath, kByCommand}) {
       const Outcome outcome = run(launcher + Words{CONTRACTS, name});
       EXPECT_TRUE(outcome.status == 0 && outcome.err.empty()) << name << ": " << outcome;
     }
   }
+}
+
+TEST(Libgc, LinksAndFinalizersHoldAcrossConcurrentCycles) {
+  for (const std::string collector : {"cms", "g1"}) {
+    const Outcome outcome =
+        run(Words{"GC_PRINT_STATS=1", "GLEANER_OPTIONS=verify=on,collect_every=1m,collector=" + collector} + kByPath +
+            Words{CONTRACTS, "links_across_cycles"});
+    EXPECT_EQ(outcome.status, 0) << outcome;
+    if (outcome.err.find("no write tracking") != std::string::npos) GTEST_SKIP() << "the kernel does not track writes";
+    EXPECT_THAT(outcome.err, AllOf(HasSubstr("] concurrent ("), HasSubstr("] young (")));
+  }
+}
+
+TEST(Libgc, SharesTheHeapWithGcNew) {
+  for (const char* options : {"", "collector=g1,verify=on,collect_every=1m"})
+    EXPECT_EQ(run_collected({}, kByPath, options, {MIXED_CLIENT}).out, "intact\n");
 }
 
 TEST(Libgc, DebugObjectsReportOverruns) {
@@ -73,7 +89,9 @@ TEST(Libgc, BadFreesAreReportedAndIgnored) {
 }
 
 TEST(Libgc, HonoursBoehmsVariables) {
-  const auto with = [](const Words& variables) { return run(variables + kByPath + Words{CONTRACTS, "print_environment"}); };
+  const auto with = [](const Words& variables) {
+    return run(variables + kByPath + Words{CONTRACTS, "print_environment"});
+  };
   EXPECT_THAT(with({}).out, HasSubstr("divisor=3 collections=1 big=1"));
   EXPECT_EQ(with({"GC_INITIAL_HEAP_SIZE=32M", "GC_MAXIMUM_HEAP_SIZE=104857600", "GC_MARKERS=5", "GC_DONT_GC=1",
                   "GC_FREE_SPACE_DIVISOR=9"})
