@@ -21,7 +21,7 @@ alignas(32) constexpr auto kPackings = [] {
 }  // namespace
 
 [[gnu::target("avx2,popcnt")]] std::size_t filter_words_avx2(Word* words, std::size_t count, Word mask, Range range) {
-  using Four = long long __attribute__((vector_size(32), aligned(8), may_alias));
+  using Four = __m256i_u;
   const auto base = static_cast<long long>(range.begin.value());
   const auto size = static_cast<long long>(range.size());
   Word* kept = words;
