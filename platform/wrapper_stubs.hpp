@@ -20,10 +20,10 @@
       ".size " #name ", . - " #name "\n" \
       ".popsection");
 
-/// Makes the call in a safe region, or jumps straight to it while the process has never had a second thread.
+/// Makes the call in a safe region, or jumps straight to it while `*gleaner_skips_regions` is nonzero.
 #define GLEANER_BLOCKING_STUB(name) \
   GLEANER_STUB(name, \
-               "movq __libc_single_threaded@GOTPCREL(%rip), %r10\n" \
+               "movq gleaner_skips_regions(%rip), %r10\n" \
                "cmpb $0, (%r10)\n" \
                "je gleaner_region_frame\n" \
                "jmp *%r11\n")

@@ -2,10 +2,12 @@
 #include "runtime/entry/libc.hpp"
 
 #include <dlfcn.h>
+#include <sys/single_threaded.h>
 
 #include <string_view>
 
 #include "gleaner/safe_region.hpp"
+#include "platform/process_layout.hpp"
 #include "platform/wrapper_stubs.hpp"
 #include "runtime/program_signals.hpp"
 #include "runtime/safe_region.hpp"
@@ -13,6 +15,7 @@
 namespace gleaner::entry {
 namespace {
 
+constexpr char kAlways = 1;
 constinit std::atomic<bool> malloc_is_ours{false};
 
 bool is_ours(const char* name) {
@@ -36,6 +39,16 @@ const char* required_version(std::string_view name) {
   next.store(version != nullptr ? dlvsym(scope, name, version) : dlsym(scope, name), std::memory_order_relaxed);
 }
 
+/// Another library's version of a blocking call may do anything, such as run other coroutines.
+bool blocking_calls_are_libcs() {
+#define GLEANER_LIST_NEXT(name) &gleaner_next_##name,
+  static constexpr const NextFunction* kBlocking[] = {GLEANER_BLOCKING_CALLS(GLEANER_LIST_NEXT)
+                                                          GLEANER_WAITING_CALLS(GLEANER_LIST_NEXT)};
+  const Range libc = platform::libc_range();
+  return std::all_of(std::begin(kBlocking), std::end(kBlocking),
+                     [&](const NextFunction* next) { return libc.contains(Address::of(next->load())); });
+}
+
 [[gnu::constructor]] void on_load() {
   next_function<void()>(gleaner_next_syscall);
   const runtime::NoStop registers_the_thread;
@@ -49,6 +62,9 @@ extern "C" {
 GLEANER_BLOCKING_CALLS(GLEANER_DEFINE_NEXT)
 GLEANER_OTHER_CALLS(GLEANER_DEFINE_NEXT)
 
+/// Without a second thread, no pause can begin during the call.
+[[gnu::used]] constinit std::atomic<const char*> gleaner_skips_regions{&kAlways};
+
 [[gnu::used]] void gleaner_find_next_functions() {
   // Sanitizers come before us and pass on what they intercept. This name they leave alone.
   const bool is_ahead_of_libc = is_ours("ssignal");
@@ -58,7 +74,15 @@ GLEANER_OTHER_CALLS(GLEANER_DEFINE_NEXT)
 #define GLEANER_FIND_NEXT(name) find(gleaner_next_##name, scope, #name);
   GLEANER_BLOCKING_CALLS(GLEANER_FIND_NEXT)
   GLEANER_OTHER_CALLS(GLEANER_FIND_NEXT)
+  if (is_ahead_of_libc && blocking_calls_are_libcs()) gleaner_skips_regions = &__libc_single_threaded;
 }
+}
+
+long block(FunctionRef<long()> call) {
+  if (*gleaner_skips_regions.load(std::memory_order_relaxed) != 0) return call();
+  long result = 0;
+  runtime::in_safe_region([&] { result = call(); });
+  return result;
 }
 
 bool serves_malloc() { return malloc_is_ours.load(std::memory_order_relaxed); }

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cerrno>
 
+#include "platform/function_ref.hpp"
 #include "platform/syscall.hpp"
 
 // Calls that only wait or move bytes, and take at most six integer or pointer arguments.
@@ -23,16 +24,19 @@
   X(wait) X(waitpid) X(waitid) X(wait3) X(wait4) X(msgrcv) X(msgsnd) X(semop) X(semtimedop) \
   X(mq_receive) X(mq_timedreceive) X(mq_send) X(mq_timedsend)
 
-// Those that GLEANER_WRAP defines, and syscall.
+// Blocking calls whose wrappers do more.
+#define GLEANER_WAITING_CALLS(X) \
+  X(sigwaitinfo) X(sigtimedwait) X(pthread_join) X(pthread_timedjoin_np) X(pthread_clockjoin_np) X(thrd_join) X(syscall)
+
+// Those that GLEANER_WRAP defines, and syscall, which comes last.
 #define GLEANER_OTHER_CALLS(X) \
   X(sigaction) X(__sigaction) X(signal) X(bsd_signal) X(ssignal) X(sysv_signal) X(__sysv_signal) X(sigset) \
-  X(sigwaitinfo) X(sigtimedwait) X(sigqueue) X(pthread_sigqueue) \
-  X(pthread_create) X(thrd_create) X(pthread_join) X(pthread_timedjoin_np) X(pthread_clockjoin_np) X(thrd_join) \
+  X(sigqueue) X(pthread_sigqueue) X(pthread_create) X(thrd_create) \
   X(clone) X(unshare) X(setns) X(setuid) X(setgid) X(seteuid) X(setegid) X(setreuid) X(setregid) X(setresuid) \
   X(setresgid) X(setgroups) X(initgroups) \
   X(epoll_ctl) X(close) X(timer_create) X(timer_delete) X(mq_notify) X(mq_close) X(getaddrinfo_a) \
   X(aio_read) X(aio_write) X(aio_fsync) X(aio_return) X(lio_listio) \
-  X(aio_read64) X(aio_write64) X(aio_fsync64) X(aio_return64) X(lio_listio64) X(syscall)
+  X(aio_read64) X(aio_write64) X(aio_fsync64) X(aio_return64) X(lio_listio64) GLEANER_WAITING_CALLS(X)
 // clang-format on
 
 /// Starts the definition of an exported wrapper. In C++ it has another name, which keeps it clear of libc's headers.
@@ -66,6 +70,8 @@ Function* next_function(const NextFunction& next) {
   return reinterpret_cast<Function*>(next.load(std::memory_order_relaxed));
 }
 
+/// Makes a blocking call to the next definition, in a safe region if that is of use and safe.
+long block(FunctionRef<long()> call);
 /// Whether the process's `free` is ours.
 bool serves_malloc();
 

@@ -24,9 +24,8 @@ constinit std::atomic<std::uint64_t> notice_requests{0};
 
 Word word_of(const volatile void* pointer) { return Address::of(pointer).value(); }
 
-int wait_for_signal(siginfo_t* info, FunctionRef<int()> call) {
-  int signal = 0;
-  runtime::in_safe_region([&] { signal = call(); });
+int wait_for_signal(siginfo_t* info, FunctionRef<long()> call) {
+  const auto signal = static_cast<int>(block(call));
   if (signal > 0 && info != nullptr) runtime::note_signal_received(*info);
   return signal;
 }

@@ -2,7 +2,6 @@
 
 #include <linux/aio_abi.h>
 #include <linux/futex.h>
-#include <sys/single_threaded.h>
 
 #include <bit>
 #include <span>
@@ -37,12 +36,7 @@ struct Call {
   }
 };
 
-long block(Call& call) {
-  if (__libc_single_threaded != 0) return call();
-  long result = 0;
-  runtime::in_safe_region([&] { result = call(); });
-  return result;
-}
+long block(Call& call) { return entry::block(call); }
 
 long futex(Call& call) {
   const int operation = call.integer(1) & FUTEX_CMD_MASK;

@@ -42,7 +42,7 @@ struct Launch {
   /// Registers the thread before it can move to a fiber, which gives it the stack that it takes the stop signal on.
   [[gnu::noinline]] void arrive() {
     const NoStop no_stop;
-    if (!stack.empty()) runtime::this_thread->stack = stack;
+    if (!stack.empty() && runtime::this_thread != nullptr) runtime::this_thread->stack = stack;
     discard();
   }
 
@@ -65,12 +65,7 @@ Range supplied_stack(const pthread_attr_t* attributes) {
 
 /// A join may unmap cached stacks, which a safe region must not. But glibc first frees their tables of thread-locals,
 /// and our `free` ends the region. With another allocator the thread becomes idle at its first pause instead.
-int join(FunctionRef<int()> call) {
-  if (!serves_malloc()) return call();
-  int result = 0;
-  runtime::in_safe_region([&] { result = call(); });
-  return result;
-}
+int join(FunctionRef<long()> call) { return static_cast<int>(serves_malloc() ? block(call) : call()); }
 
 int alone(FunctionRef<int()> call) {
   int result = 0;
