@@ -23,7 +23,8 @@ target_link_libraries(gleaner PRIVATE gleaner_freestanding gleaner_options glean
 target_include_directories(gleaner PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_compile_features(gleaner INTERFACE cxx_std_20)
 # A program that only calls malloc names none of our own symbols, and --as-needed could drop the library.
-target_link_options(gleaner INTERFACE "LINKER:--push-state,--no-as-needed,$<TARGET_LINKER_FILE:gleaner>,--pop-state")
+target_link_options(gleaner INTERFACE
+                    "LINKER:--push-state,--no-as-needed,$<TARGET_LINKER_FILE:gleaner::gleaner>,--pop-state")
 # The C driver links, and nothing adds libstdc++ behind it.
 set(CMAKE_CXX_IMPLICIT_LINK_LIBRARIES "")
 set_target_properties(gleaner PROPERTIES LINKER_LANGUAGE C LIBRARY_OUTPUT_DIRECTORY ${GLEANER_LIB_DIR})
