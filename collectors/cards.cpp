@@ -8,7 +8,6 @@ namespace {
 
 using runtime::BlockSpan;
 using runtime::Half;
-using runtime::kBlockBytes;
 namespace tracker = platform::write_tracker;
 
 constinit std::array<platform::OwnVector<Cards>, 2> tables;

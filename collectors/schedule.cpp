@@ -71,19 +71,29 @@ bool prefers_cycle() {
 
 Bytes whole_heap_trigger() { return prefers_cycle() ? policy.cycle_start() : policy.heap_goal(); }
 
+Bytes forced_at() {
+  return options.collect_every != 0 ? allocated_after_collection + options.collect_every : kUnlimited;
+}
+
+/// An allocator's share of a sweep grows with what has been allocated since it began, which no policy bounds.
+Duration share_of_sweep(Bytes upcoming) {
+  const Bytes allocated = saturating_sub(ledger.allocated_bytes, allocated_after_whole) + upcoming;
+  return std::min<Duration>(kShareOfWork * (1 + 16 * allocated / policy.heap_goal()), runtime::pause_goal() / 2);
+}
+
 void set_triggers() {
   Bytes trigger = cycle::is_marking() ? policy.failure_line() : whole_heap_trigger();
   if (young_is_possible()) {
     // The whole heap's turn is decided when eden has been emptied, unless a large object comes first.
     trigger = std::min(trigger + eden(), used_after_collection + eden());
   }
-  if (whole_heap.sweeping) trigger = ledger.used() + kLookIn;
+  if (whole_heap.sweeping) trigger = kUnlimited;
   ledger.used_trigger = has_anything_to_collect() ? std::max(trigger, retry_at) : kUnlimited;
   if (cycle::awaits_guest()) ledger.used_trigger = 0;
   outrun = cycle::is_outrun();
   ledger.pacing_trigger = outrun ? 0 : cycle::is_marking() ? policy.heap_goal() : kUnlimited;
-  ledger.allocated_trigger =
-      options.collect_every != 0 ? allocated_after_collection + options.collect_every : kUnlimited;
+  // A sweep takes bytes off those in use, so its checkpoints go by what is allocated.
+  ledger.allocated_trigger = std::min(forced_at(), whole_heap.sweeping ? ledger.allocated_bytes + kLookIn : kUnlimited);
   ledger.fill_limits[0] = policy.fill_limit(whole_heap.scanned_live);
   block_pool::expect(has_anything_to_collect() && !policy.goals().leaks_only ? policy.heap_goal() : 0);
 }
@@ -214,9 +224,9 @@ void configure() {
 
 void on_growth(Bytes upcoming, bool background) {
   idle = false;
-  const bool forced = ledger.allocated_bytes + upcoming >= ledger.allocated_trigger;
+  const bool forced = ledger.allocated_bytes + upcoming >= forced_at();
   if (cycle::awaits_guest() || (!background && has_work())) work({platform::now() + kShareOfWork});
-  if (!sweep(forced || upcoming > kLookIn ? Limit{} : Limit{platform::now() + kShareOfWork})) return set_triggers();
+  if (!sweep(forced ? Limit{} : Limit{platform::now() + share_of_sweep(upcoming)})) return set_triggers();
 
   const bool due = has_anything_to_collect() && ledger.used() + upcoming >= retry_at;
   if (forced) {

@@ -146,7 +146,7 @@ bool YoungSweep::sweep(BlockIndex block) {
     if (platform::lanes(is_young) == 0) return states;
     const ByteVector ages = states & each(life::kAgeMask);
     for (unsigned reached = platform::lanes(is_young & ~is_doomed); reached != 0; reached &= reached - 1) {
-      by_age[static_cast<unsigned>(ages[std::countr_zero(reached)])] += slots.size;
+      by_age[static_cast<Life>(ages[std::countr_zero(reached)])] += slots.size;
     }
     const ByteVector stays = is_young & (is_doomed ? ages < life::kOldestAge : ages <= last_young_age);
     staying.add(stays);
