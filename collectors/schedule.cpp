@@ -219,7 +219,7 @@ void configure() {
     whole_heap.last_end = last_collection = platform::now();
     if (!cycle::is_marking()) used_after_collection = ledger.used();
   }
-  set_triggers();
+  if (!whole_heap.sweeping) set_triggers();  // That would put off the checkpoint that the caller has come for.
 }
 
 void on_growth(Bytes upcoming, bool background) {
