@@ -14,7 +14,7 @@ namespace gleaner::collectors {
 struct Decimal {
   Decimal(double value, int places) {
     const long scale = places == 1 ? 10 : 1000;
-    const auto scaled = static_cast<long>(value * static_cast<double>(scale) + 0.5);
+    const auto scaled = (static_cast<long>(2 * value * static_cast<double>(scale)) + 1) / 2;
     std::snprintf(text, sizeof text, "%ld.%0*ld", scaled / scale, places, scaled % scale);
   }
   explicit Decimal(Duration length) : Decimal(to_milliseconds(length), 3) {}

@@ -102,10 +102,12 @@ TEST(Tables, SurviveThreads) {
   static collectors::Marker marker(Trace::whole);
   detail::weak_table* table = create_table();
   std::vector<Mutator> mutators;
+  mutators.reserve(kThreads);
   for (unsigned seed = 1; seed <= kThreads; ++seed) mutators.emplace_back(seed);
 
   std::barrier pause(kThreads, [&]() noexcept { trace(marker, mutators); });
   std::vector<std::jthread> threads;
+  threads.reserve(kThreads);
   for (Mutator& mutator : mutators) {
     threads.emplace_back([&] {
       for (unsigned round = 0; round < kRounds; ++round) {
