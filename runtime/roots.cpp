@@ -206,6 +206,20 @@ bool list_shared(const Mapping& mapping) {
   return unlock_whole(mapping) && pagemap::resident(mapping.range, add_run);
 }
 
+/// Roots are cut wherever mappings or the states of pages change, and a pointer may lie across the cut.
+void add_seams() {
+  const auto is_memory = [](const Root& root) {
+    return root.kind == RootKind::mapping || root.kind == RootKind::stack;
+  };
+  for (std::size_t index = 1, count = roots.size(); index < count; ++index) {
+    const Root below = roots[index - 1];
+    const Root above = roots[index];
+    if (below.range.end != above.range.begin || !is_memory(below) || !is_memory(above)) continue;
+    const Range seam{below.range.end - kSeamBytes, below.range.end + kSeamBytes};
+    roots.push_back({seam.within({below.range.begin, above.range.end}), RootKind::mapping, 0, below.name});
+  }
+}
+
 const char* list_outside_heap(RootScope scope, Range reserved, Range objects) {
   foreign.clear();
   for (const Range range : {reserved, platform::own_range(), platform::sanitizer_shadow()}) foreign.add(range);
@@ -225,6 +239,7 @@ const char* list_outside_heap(RootScope scope, Range reserved, Range objects) {
       return "a mapping that may hold pointers cannot be read";
     }
   }
+  add_seams();
   guest::amend_roots(scope, roots);
   return nullptr;
 }

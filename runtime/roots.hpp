@@ -20,6 +20,9 @@ enum class RootKind : std::uint8_t {
   kernel,     // A buffer of values that only the kernel holds.
 };
 
+/// How far an unaligned pointer may reach across a boundary.
+inline constexpr Bytes kSeamBytes = sizeof(Word) - 1;
+
 struct Root {
   Range range;
   RootKind kind;

@@ -35,7 +35,7 @@ constinit RangeSet watched, settled;
 constinit RangeSet hot, rewritten, rewritten_before;
 constinit RangeSet unread, supplied;  // Of the pages that were settled when the cycle started.
 constinit Address next_unread;
-constinit RangeSet written, candidates;  // Scratch.
+constinit RangeSet written, candidates, listed_memory;  // Scratch.
 constinit unsigned settlings = 0;
 constinit void* piece_copy = nullptr;
 
@@ -118,11 +118,23 @@ void protect_candidates() {
   candidates.remove(refused);
 }
 
+/// The first and last word of each run stay listed, for the pointers that lie partly outside it.
+void leave_out_inside(RangeSet& pages, RangeSet& left_out) {
+  for (const Range run : pages.runs()) left_out.add({run.begin + sizeof(Word), run.end - sizeof(Word)});
+}
+
+/// With the pointers that `page` shares with its neighbours. Those that are settled have their edges listed.
+Range with_seams(Range page) {
+  const Range before{page.begin - kSeamBytes, page.begin};
+  const Range after = Range::sized(page.end, kSeamBytes);
+  return {listed_memory.covers(before) ? before.begin : page.begin, listed_memory.covers(after) ? after.end : page.end};
+}
+
 }  // namespace
 
 void leave_out_settled(RootScope scope, const Mappings& mappings, RangeSet& left_out) {
   if (!areas.empty()) collect_writes(mappings);
-  if (scope == RootScope::young || scope == RootScope::cycle_start) left_out.add(settled);
+  if (scope == RootScope::young || scope == RootScope::cycle_start) leave_out_inside(settled, left_out);
   if (scope == RootScope::cycle_start) {
     unread.assign(settled);
     supplied.clear();
@@ -130,7 +142,7 @@ void leave_out_settled(RootScope scope, const Mappings& mappings, RangeSet& left
   }
   if (scope == RootScope::cycle_end) {
     supplied.keep_only(settled);
-    left_out.add(supplied);
+    leave_out_inside(supplied, left_out);
   }
 }
 
@@ -143,8 +155,10 @@ void settle(std::span<const Root> roots, const Mappings& mappings, RangeSet& for
   if (areas.empty()) return;
   update_hot_pages();
   candidates.clear();
+  listed_memory.clear();
   for (const Root& root : roots) {
     if (root.kind != RootKind::mapping) continue;
+    listed_memory.add(root.range);
     watched.for_each_inside({root.range.begin.up(kPageBytes), root.range.end.down(kPageBytes)},
                             [](Range run) { candidates.add(run); });
   }
@@ -154,7 +168,7 @@ void settle(std::span<const Root> roots, const Mappings& mappings, RangeSet& for
   written.clear();
   for (const Range run : candidates.runs()) {
     for (Address page = run.begin; page < run.end; page += kPageBytes) {
-      if (const Range whole = Range::sized(page, kPageBytes); !points_at_young(whole)) written.add(whole);
+      if (const Range whole = Range::sized(page, kPageBytes); !points_at_young(with_seams(whole))) written.add(whole);
     }
   }
   settled.add(written);
@@ -164,12 +178,14 @@ bool read_settled_roots(FunctionRef<void(Range)> scan) {
   const std::span<const Range> runs = unread.runs();
   const auto run = std::partition_point(runs.begin(), runs.end(), [](Range r) { return r.end <= next_unread; });
   if (run == runs.end()) return false;
+  // Pieces overlap by a word, so that every pointer lies whole in one of them.
   const Range piece = Range::sized(std::max(run->begin, next_unread), kPieceBytes).within(*run);
-  next_unread = piece.end;
+  next_unread = piece.end == run->end ? piece.end : piece.end - sizeof(Word);
   if (piece_copy == nullptr) piece_copy = platform::own_allocate(kPieceBytes);
-  // What cannot be copied now is listed at the end of the cycle.
-  const Bytes copied = round_down(platform::pagemap::copy_carefully(piece, piece_copy), kPageBytes);
-  supplied.add(Range::sized(piece.begin, copied));
+  // What cannot be copied now is listed at the end of the cycle. A short copy gives up a word, or it could meet the
+  // next piece with no overlap.
+  const Bytes copied = round_down(platform::pagemap::copy_carefully(piece, piece_copy), sizeof(Word));
+  supplied.add(Range::sized(piece.begin, copied == piece.size() ? copied : saturating_sub(copied, sizeof(Word))));
   if (copied != 0) scan(Range::sized(Address::of(piece_copy), copied));
   return true;
 }

@@ -1,7 +1,8 @@
 // Write tracking for large root areas, which spares short pauses from scanning them.
 //
 // A page is settled if it was protected, then found to point at nothing young, and has not been written since. All
-// else is listed as usual, so forgetting that a page is settled is always safe.
+// else is listed as usual, so forgetting that a page is settled is always safe. A pointer may cross from one page
+// to the next: each page is judged with its seams, and the edges of settled runs are always listed.
 #pragma once
 
 #include <span>

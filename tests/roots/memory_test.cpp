@@ -61,6 +61,13 @@ TEST(Statics, TheOriginalEnvironmentArrayIsARoot) {
   environ[0] = first;
 }
 
+TEST(Mappings, MayShareAPointerWithTheirNeighbour) {
+  const Mapped both(2 * kPage);
+  const auto protect_second = [&](int protection) { ASSERT_EQ(mprotect(both.at(kPage), kPage, protection), 0); };
+  expect_root(
+      both.at(kPage - 3), [&] { protect_second(PROT_READ); }, [&] { protect_second(PROT_READ | PROT_WRITE); });
+}
+
 TEST(ThreadLocals, AreRoots) {
   expect_root(&thread_slot);
   std::thread([] { expect_root(&thread_slot); }).join();

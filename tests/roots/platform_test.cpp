@@ -184,24 +184,34 @@ TEST(SettledRoots, EachScopeLeavesOutOnlyWhatItMay) {
     left_out.for_each_outside(area, [&](Range run) { runs.push_back(run); });
     return runs;
   };
+  // The edges of what is left out stay listed.
+  const Range first_word = Range::sized(area.begin, sizeof(Word));
+  const Range last_word{area.end - sizeof(Word), area.end};
+  const auto wide = [&](Bytes index) {
+    return Range{page(index).begin - sizeof(Word), page(index).end + sizeof(Word)};
+  };
   static constinit runtime::RangeSet nothing;
   const std::array roots{runtime::Root{area, runtime::RootKind::mapping, 0, {}}};
 
   EXPECT_EQ(listed(RootScope::young), std::vector{area});
-  runtime::settle(roots, walked_mappings, nothing, [&](Range pages) { return pages == page(2); });
+  runtime::settle(roots, walked_mappings, nothing, [&](Range judged) {
+    return judged == Range{page(2).begin - runtime::kSeamBytes, page(2).end + runtime::kSeamBytes};
+  });
   page(4).begin.store(2);
   EXPECT_EQ(listed(RootScope::all), std::vector{area});
-  EXPECT_EQ(listed(RootScope::young), (std::vector{page(2), page(4)}));
-  EXPECT_EQ(listed(RootScope::cycle_start), (std::vector{page(2), page(4)}));
+  EXPECT_EQ(listed(RootScope::young), (std::vector{first_word, wide(2), wide(4), last_word}));
+  EXPECT_EQ(listed(RootScope::cycle_start), (std::vector{first_word, wide(2), wide(4), last_word}));
   EXPECT_EQ(listed(RootScope::cycle_end), std::vector{area}) << "nothing was supplied yet";
   const Range last = page(kSize / kPageBytes - 1);
   ASSERT_TRUE(set_protection(last, PROT_NONE));
-  Bytes supplied = 0;
-  while (runtime::read_settled_roots([&](Range copy) { supplied += copy.size(); })) {
+  // Counts the offsets at which a whole word was seen, leaving out the one that two pieces share.
+  Bytes offsets = 0;
+  while (runtime::read_settled_roots([&](Range copy) { offsets += copy.size() - sizeof(Word); })) {
   }
-  EXPECT_EQ(supplied, kSize - 3 * kPageBytes);
+  EXPECT_EQ(offsets, kSize - 3 * kPageBytes - 3 * sizeof(Word)) << "three runs, whose pieces overlap";
   page(6).begin.store(2);
-  EXPECT_EQ(listed(RootScope::cycle_end), (std::vector{page(2), page(4), page(6), last}));
+  EXPECT_EQ(listed(RootScope::cycle_end),
+            (std::vector{first_word, wide(2), wide(4), wide(6), Range{last.begin - 2 * sizeof(Word), last.end}}));
   runtime::stop_tracking_roots(page(9));
   EXPECT_EQ(listed(RootScope::young), std::vector{area});
 }

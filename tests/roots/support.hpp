@@ -15,6 +15,7 @@
 namespace roots_test {
 
 inline constexpr std::size_t kPage = 4096;
+using Unaligned [[gnu::aligned(1)]] = std::uintptr_t;
 
 [[gnu::always_inline]] inline void scrub_stack() { gleaner::platform::clear_dead_stack<16384>(); }
 
@@ -63,9 +64,7 @@ class Probe {
 
   /// The address with every bit flipped.
   [[nodiscard]] std::uintptr_t inverted() const { return inverted_; }
-  [[gnu::noinline]] void store_in(volatile void* slot) const {
-    *static_cast<volatile std::uintptr_t*>(slot) = ~inverted_;
-  }
+  [[gnu::noinline]] void store_in(volatile void* slot) const { *static_cast<volatile Unaligned*>(slot) = ~inverted_; }
   [[nodiscard, gnu::noinline]] bool alive() const {
     const Target* target = weak_.get();
     return target != nullptr && target->seal == kSeal;
@@ -84,7 +83,7 @@ class Probe {
   volatile std::uintptr_t inverted_;
 };
 
-inline void clear_slot(volatile void* slot) { *static_cast<volatile std::uintptr_t*>(slot) = 0; }
+inline void clear_slot(volatile void* slot) { *static_cast<volatile Unaligned*>(slot) = 0; }
 
 template <class Hide, class Expose>
 [[gnu::noinline]] void check_root(volatile void* slot, Hide hide, Expose expose) {

@@ -62,6 +62,12 @@ TEST_F(LargeRoots, KeepYoungObjects) {
   }
 }
 
+TEST_F(LargeRoots, KeepYoungObjectsWhosePointersCrossPages) {
+  const Mapped area(kAreaBytes);
+  fill_and_settle(area.at());
+  expect_young_root(area.at(kAreaBytes / 2 - 3));
+}
+
 TEST_F(LargeRoots, SeeWhatTheKernelWrites) {
   const Mapped area(kAreaBytes);
   fill_and_settle(area.at());
