@@ -19,6 +19,8 @@ constinit std::size_t queue_head = 0;
 
 constinit OwnVector<Range> added_roots;
 constinit RangeSet excluded;
+/// Those of them that apply in this pause.
+constinit RangeSet hidden;
 /// A root during a pause.
 constinit OwnVector<Word> root_words;
 
@@ -37,6 +39,14 @@ void publish_queue_length() { attached.load()->finalizations_ready = queue.size(
 
 void take_out_exclusions(OwnVector<Root>& roots) {
   if (excluded.runs().empty()) return;
+  // Programs exclude their fibers' stacks, and count on the running ones being scanned as stacks.
+  hidden.clear();
+  for (const Range run : excluded.runs()) {
+    const auto runs_on_it = [&](const StoppedThread& thread) {
+      return run.contains(platform::stack_pointer(*thread.context));
+    };
+    if (std::ranges::none_of(stopped_threads(), runs_on_it)) hidden.add(run);
+  }
   platform::ScopedVector<Root> listed;
   listed.swap(roots);
   for (Root root : listed) {
@@ -44,7 +54,7 @@ void take_out_exclusions(OwnVector<Root>& roots) {
       roots.push_back(root);
       continue;
     }
-    excluded.for_each_outside(root.range, [&](Range part) {
+    hidden.for_each_outside(root.range, [&](Range part) {
       root.range = part;
       roots.push_back(root);
     });
