@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "collectors/driver.hpp"
+#include "platform/signals.hpp"
 #include "runtime/allocation.hpp"
 #include "runtime/destructors.hpp"
 #include "runtime/guest.hpp"
@@ -31,8 +32,12 @@ using namespace gleaner;
 using Handler = void (*)();
 using RegisterAtfork = int(Handler, Handler, Handler, void*);
 
+[[gnu::tls_model("initial-exec")]] constinit thread_local platform::SignalSet mask_before_fork = 0;
+
 /// Takes every lock, outermost first, so that the child finds no table half changed.
 void before_fork() {
+  // A handler might want one of them, or jump away. Pauses still get through.
+  mask_before_fork = platform::set_signal_mask(platform::kAllButStop);
   runtime::ensure_started();
   runtime::guest::lock_for_fork();
   // fork takes this next. A thread that holds it may be waiting, through a stream's lock, for one of ours.
@@ -68,6 +73,7 @@ void after_fork(bool in_child) {
     _IO_list_unlock();
   }
   runtime::guest::unlock_after_fork();
+  platform::set_signal_mask(mask_before_fork);
 }
 
 /// Ours must be the first handlers, so that everyone else's may allocate.
