@@ -42,8 +42,6 @@ constinit platform::Lock lock;
 /// Program threads that want the lock.
 constinit std::atomic<unsigned> waiters{0};
 constinit ServiceThread background("gleaner-collect", ServiceThread::Role::collector, serve);
-/// Set while this thread starts others, which allocates.
-[[gnu::tls_model("initial-exec")]] constinit thread_local bool starting_threads = false;
 
 /// Room for the NoStop that lasts from one fork handler to the next.
 constinit std::array<std::byte, sizeof(runtime::NoStop)> forking{};
@@ -57,14 +55,12 @@ void take_lock() {
 }
 
 void start_threads() {
-  starting_threads = true;
   const bool testing = options.collect_every != 0 && (options.verify || runtime::has_collected_types());
   if (testing || ledger.live_bytes >= kSizeableLive || ledger.used() >= kSizeableHeap) {
     start_workers();
     background.start();
   }
   runtime::start_destructor_thread(ledger.used() >= 2 * kFirstCheckpoint || options.collect_every != 0);
-  starting_threads = false;
 }
 
 void release_spare_memory() {
@@ -243,7 +239,7 @@ void on_fresh_memory() {
 }
 
 void checkpoint(Bytes upcoming) {
-  if (starting_threads) return;
+  if (ServiceThread::is_starting_one()) return;
   const Turn turn(Turn::Reason::growth);
   if (!turn) return;
   if (ledger.used() + upcoming >= ledger.pacing_trigger) {
@@ -268,7 +264,7 @@ bool recover(Bytes wanted, unsigned failures) {
   // Each round may free what the one before it destroyed or held in quarantine. The last two clear soft references.
   const unsigned rounds = 4 + (options.leaks == LeakPolicy::reclaim ? options.quarantine : 0);
   const Bytes most = std::min<Bytes>(options.max_heap != 0 ? options.max_heap : kUnlimited, heap.size / 2);
-  if (starting_threads) return false;
+  if (ServiceThread::is_starting_one()) return false;
   if (failures > rounds || wanted > most) {
     dump_on_oom(wanted > most);
     return false;

@@ -87,4 +87,20 @@ long change_signal_stack(const stack_t* next, stack_t* previous) {
   return raw_syscall(SYS_sigaltstack, next, previous);
 }
 
+void move_signal_frame(Range from, Range to, SignalHandler handler, int signal, siginfo_t* info, ucontext_t& context) {
+  constexpr Bytes kXsaveAlignment = 64;
+  // The return address comes first. The context, the information and the vector registers follow.
+  const Range frame{Address::of(&context) - sizeof(Word), from.end};
+  if (frame.size() + 2 * kXsaveAlignment > to.size()) return;
+  const Bytes shift = to.end.down(kXsaveAlignment) - from.end.up(kXsaveAlignment);  // It may wrap around.
+  const auto moved = [&]<class T>(T* part) { return (Address::of(part) + shift).template as<T>(); };
+  std::memcpy((frame.begin + shift).as(), frame.begin.as(), frame.size());
+  if (context.uc_mcontext.fpregs != nullptr) moved(&context)->uc_mcontext.fpregs = moved(context.uc_mcontext.fpregs);
+  asm volatile("movq %0, %%rsp; jmp *%1"
+               :
+               : "r"((frame.begin + shift).value()), "r"(handler), "D"(signal), "S"(moved(info)), "d"(moved(&context))
+               : "memory");
+  __builtin_unreachable();
+}
+
 }  // namespace gleaner::platform

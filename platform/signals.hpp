@@ -6,6 +6,7 @@
 
 #include <csignal>
 #include <cstdint>
+#include <limits>
 
 #include "platform/units.hpp"
 
@@ -52,6 +53,11 @@ void* stop_token(const siginfo_t& info);
 
 /// sigaltstack. Gives zero or a negated errno.
 long change_signal_stack(const stack_t* next, stack_t* previous);
+/// SS_AUTODISARM.
+inline constexpr int kDisarmsItself = std::numeric_limits<int>::min();
+/// For a handler whose frame the kernel put at the top of `from`: copies that to the top of `to`, and enters `handler`
+/// there as the kernel would have. Returns only if the frame does not fit.
+void move_signal_frame(Range from, Range to, SignalHandler handler, int signal, siginfo_t* info, ucontext_t& context);
 inline stack_t as_signal_stack(Range range) { return {range.begin.as(), 0, range.size()}; }
 inline Range range_of(const stack_t& stack) { return Range::sized(Address::of(stack.ss_sp), stack.ss_size); }
 

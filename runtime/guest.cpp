@@ -87,6 +87,9 @@ bool apply_wishes() {
 
 double headroom_scale() { return applied.headroom; }
 
+// Not inlined: a signal handler that switches fibers may return on another thread.
+[[gnu::noinline]] bool set_in_call(bool in_call) { return std::exchange(self.in_call, in_call); }
+
 Call::Call() : outer_(std::exchange(self.in_call, true)) {}
 Call::~Call() { self.in_call = outer_; }
 
@@ -97,6 +100,7 @@ Turn::Turn(Reason reason) {
   const bool unasked = reason == Reason::growth && !self.in_call;
   // A program that also has gc_new in it must be collected when that allocates.
   if (self.has_lock || *link->disabled != 0 || (unasked && collected_type_count() == types.size())) return;
+  undisturbed_.emplace();
   if (unasked) {
     // malloc may be called under any lock, and the holder of this one may want that.
     self.has_lock = true;

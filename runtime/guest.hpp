@@ -6,9 +6,12 @@
 // beside the program.
 #pragma once
 
+#include <optional>
+
 #include "platform/sync.hpp"
 #include "runtime/guest_abi.hpp"
 #include "runtime/heap_map.hpp"
+#include "runtime/program_signals.hpp"
 
 namespace gleaner::runtime::guest {
 
@@ -32,6 +35,9 @@ void wish(const Wishes& wishes);
 /// Puts new wishes into the options, and says whether there were any. Needs the collector lock, as does the next.
 bool apply_wishes();
 double headroom_scale();
+
+/// Sets whether this thread is in a Call, and gives what held before.
+bool set_in_call(bool in_call);
 
 /// Around a call of the guest's in which its program expects a collection.
 class Call {
@@ -57,6 +63,8 @@ class [[nodiscard]] Turn {
   explicit operator bool() const { return granted_; }
 
  private:
+  /// A handler that jumped away would take the lock along.
+  std::optional<Undisturbed> undisturbed_;
   bool locked_ = false;
   bool granted_ = true;
 };

@@ -6,6 +6,7 @@
 #include "platform/context.hpp"
 #include "platform/frames.hpp"
 #include "runtime/broken_calls.hpp"
+#include "runtime/guest.hpp"
 #include "runtime/held_values.hpp"
 #include "runtime/safe_region.hpp"
 #include "runtime/thread_registry.hpp"
@@ -40,7 +41,9 @@ void run_handler(SignalHandler handler, int signal, siginfo_t* info, bool has_in
   if (has_info) note_signal_received(*info);
   const Address code = platform::program_counter(context);
   const int outer = set_handling(signal);
+  const bool in_call = guest::set_in_call(false);  // The handler may leave that call for good.
   handler(signal, info, &context);
+  guest::set_in_call(in_call);
   set_handling(outer);
   const bool goes_back = platform::program_counter(context) == code;
   note_program_handler(signal, context);
@@ -81,11 +84,57 @@ void dispatch(SignalHandler handler, int signal, siginfo_t* info, bool has_info,
   }
 }
 
+// The program's alternate stack may be shared or long gone, so the stop signal must not land on it. The kernel has ours
+// instead, except while a handler runs on the program's: fortified longjmp and Go ask the kernel where they are.
+
+/// The caller has just moved onto it.
+void install_handler_stack() {
+  const stack_t theirs = platform::as_signal_stack(this_thread->handler_stack);
+  platform::change_signal_stack(&theirs, nullptr);
+}
+
+/// Leaves every signal blocked. Not inlined, for the same reason as set_handling().
+[[gnu::noinline]] void reinstall_own_stack() {
+  platform::set_signal_mask(~SignalSet{0});
+  if (this_thread == nullptr || this_thread->signal_stack.empty()) return;
+  const stack_t ours = platform::as_signal_stack(this_thread->signal_stack);
+  // The kernel refuses to replace the stack that the caller is on.
+  platform::call_on_stack(this_thread->signal_stack.end, [&] { platform::change_signal_stack(&ours, nullptr); });
+}
+
+/// Whether a handler with SA_ONSTACK must be moved to the program's stack, if it interrupts code at `pointer`.
+bool needs_handler_stack(const stack_t& installed, Address pointer) {
+  const ThreadRecord* thread = this_thread;
+  return thread != nullptr && !thread->handler_stack.empty() && platform::range_of(installed) == thread->signal_stack &&
+         !thread->signal_stack.contains(pointer) && !thread->handler_stack.contains(pointer);
+}
+
 // The kernel passes all three arguments to either kind of handler, but fills in `info` only if asked.
 template <bool HasInfo>
-void trampoline(int signal, siginfo_t* info, void* context) {
+void find_and_dispatch(int signal, siginfo_t* info, void* context) {
   const SignalHandler handler = (HasInfo ? handlers_with_info : plain_handlers)[static_cast<std::size_t>(signal)];
   if (handler != nullptr) dispatch(handler, signal, info, HasInfo, *static_cast<ucontext_t*>(context));
+}
+
+template <bool HasInfo>
+void on_handler_stack(int signal, siginfo_t* info, void* context) {
+  install_handler_stack();
+  find_and_dispatch<HasInfo>(signal, info, context);
+  reinstall_own_stack();
+}
+
+template <bool HasInfo>
+void trampoline(int signal, siginfo_t* info, void* frame) {
+  // Otherwise a handler that we never saw is passing the signal on, and expects us back.
+  const bool called_by_kernel = Address::of(__builtin_frame_address(0)) + 2 * sizeof(Word) == Address::of(frame);
+  if (called_by_kernel && this_thread != nullptr && this_thread->signal_stack.contains(Address::of(frame))) {
+    auto& context = *static_cast<ucontext_t*>(frame);
+    if (needs_handler_stack(context.uc_stack, platform::stack_pointer(context))) {
+      platform::move_signal_frame(this_thread->signal_stack, this_thread->handler_stack, on_handler_stack<HasInfo>,
+                                  signal, info, context);
+    }
+  }
+  find_and_dispatch<HasInfo>(signal, info, frame);
 }
 
 /// Does what the kernel did the first time: sets the mask, changes stacks and supplies a context.
@@ -100,8 +149,15 @@ void trampoline(int signal, siginfo_t* info, void* context) {
     platform::set_signal_mask(deferred.handler_mask);
     run_handler(deferred.handler, signal, &deferred.info, true, context);
   };
-  if ((platform::signal_action(signal).flags & SA_ONSTACK) != 0 &&
-      (context.uc_stack.ss_flags & (SS_DISABLE | SS_ONSTACK)) == 0) {
+  const bool changes_stack = (platform::signal_action(signal).flags & SA_ONSTACK) != 0 &&
+                             (context.uc_stack.ss_flags & (SS_DISABLE | SS_ONSTACK)) == 0;
+  if (changes_stack && needs_handler_stack(context.uc_stack, platform::stack_pointer(context))) {
+    platform::call_on_stack(this_thread->handler_stack.end, [&] {
+      install_handler_stack();
+      run();
+      reinstall_own_stack();
+    });
+  } else if (changes_stack) {
     platform::call_on_stack(platform::range_of(context.uc_stack).end, run);
   } else {
     run();
@@ -118,6 +174,12 @@ void deliver_all(ThreadRecord& thread) {  // NOLINT(misc-no-recursion)
 }
 
 }  // namespace
+
+Undisturbed::Undisturbed() {
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state_);
+  // From here on the mask no longer shows that a handler has jumped away.
+  if (handling != 0 && (mask_ & platform::signal_bit(handling)) == 0) handling = 0;
+}
 
 HandlerSwap::HandlerSwap(int signal, SignalHandler handler, bool takes_info) : for_kernel_(handler) {
   if (signal < 1 || signal > platform::kLastSignal) return;
@@ -146,15 +208,21 @@ long change_program_signal_stack(const stack_t* next, stack_t* previous) {
   ThreadRecord& thread = *this_thread;
   stack_t present{};
   const stack_t believed = thread.program_signal_stack;
-  if (const long error = platform::change_signal_stack(next, &present)) return error;
-  if (next != nullptr) {
+  // The kernel judges the request, and no signal may come while it has the program's stack.
+  const SignalSet mask = platform::set_signal_mask(~SignalSet{0});
+  const long error = platform::change_signal_stack(next, &present);
+  if (error == 0 && next != nullptr) {
     const bool disables = (next->ss_flags & SS_DISABLE) != 0;
-    if (disables || next->ss_size < kLeastForStop) {
-      const stack_t ours = platform::as_signal_stack(thread.signal_stack);
-      platform::change_signal_stack(&ours, nullptr);
-    }
-    thread.program_signal_stack = disables ? stack_t{nullptr, SS_DISABLE, 0} : *next;
+    const bool is_usable = !disables && next->ss_size >= kLeastForStop;
+    const int disarms = next->ss_flags & platform::kDisarmsItself;
+    const stack_t ours = platform::as_signal_stack(thread.signal_stack);
+    const bool replaced = (!is_usable || disarms == 0) && platform::change_signal_stack(&ours, nullptr) == 0;
+    thread.handler_stack = replaced && is_usable ? platform::range_of(*next) : Range{};
+    thread.program_signal_stack =
+        disables ? stack_t{nullptr, SS_DISABLE, 0} : stack_t{next->ss_sp, disarms, next->ss_size};
   }
+  platform::set_signal_mask(mask);
+  if (error != 0) return error;
   if (platform::range_of(present) == thread.signal_stack && !thread.signal_stack.empty()) {
     const int on_stack = believed.ss_size != 0 ? present.ss_flags & SS_ONSTACK : 0;
     present = believed;

@@ -7,6 +7,7 @@
 
 #include <cerrno>
 
+#include "platform/function_ref.hpp"
 #include "platform/signals.hpp"
 
 namespace gleaner::runtime {
@@ -14,7 +15,7 @@ namespace gleaner::runtime {
 /// While one lives, this thread runs none of the program's handlers and cannot be cancelled. It keeps errno.
 class [[nodiscard]] Undisturbed {
  public:
-  Undisturbed() { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state_); }
+  Undisturbed();
   ~Undisturbed() {
     pthread_setcancelstate(cancel_state_, nullptr);
     errno = errno_;
@@ -22,6 +23,13 @@ class [[nodiscard]] Undisturbed {
   }
   Undisturbed(const Undisturbed&) = delete;
   Undisturbed& operator=(const Undisturbed&) = delete;
+
+  /// Runs `action` with the kept errno, and keeps what it leaves there.
+  void run_with_errno(FunctionRef<void()> action) {
+    errno = errno_;
+    action();
+    errno_ = errno;
+  }
 
  private:
   platform::SignalSet mask_ = platform::set_signal_mask(platform::kAllButStop);
@@ -44,7 +52,7 @@ class HandlerSwap {
   platform::SignalHandler previous_with_info_ = nullptr;
 };
 
-/// sigaltstack as the program sees it: our own stack stands in while it has none. Gives zero or a negated errno.
+/// sigaltstack as the program sees it: the kernel has our own stack in its place. Gives zero or a negated errno.
 long change_program_signal_stack(const stack_t* next, stack_t* previous);
 
 /// Whether the program's calls to sigaction reach us. They do not if libc comes before this library in the search

@@ -81,6 +81,7 @@ void on_stop_signal(int signal, siginfo_t* info, void* frame) {
     // Returning from a handler installs the stack that its context names.
     if (!thread.signal_stack.empty() && (context.uc_stack.ss_flags & SS_DISABLE) != 0) {
       context.uc_stack = platform::as_signal_stack(thread.signal_stack);
+      thread.handler_stack = {};
     }
   } else if (platform::range_of(context.uc_stack) != thread.signal_stack) {
     thread.program_signal_stack = context.uc_stack;

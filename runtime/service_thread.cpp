@@ -28,6 +28,8 @@ constinit std::atomic<ServiceThread*> all_threads{nullptr};
 /// The process generation in which a thread is in without_any(), or zero.
 constinit std::atomic<std::uint64_t> forbidden_in{0};
 [[gnu::tls_model("initial-exec")]] constinit thread_local const ServiceThread* current = nullptr;
+/// Set only while Undisturbed.
+[[gnu::tls_model("initial-exec")]] constinit thread_local bool starting_one = false;
 
 /// The thread that takes this count to zero calls exit. glibc exports it for debuggers.
 constinit std::atomic<unsigned*> libc_thread_count{nullptr};
@@ -74,6 +76,7 @@ bool ServiceThread::change_phase(Phase from, Phase to) {
 
 bool ServiceThread::running() const { return phase() == Phase::running; }
 bool ServiceThread::is_current() const { return current == this; }
+bool ServiceThread::is_starting_one() { return starting_one; }
 
 void ServiceThread::wake() {
   if (doorbell_.exchange(kRung) == kAsleep) platform::futex_wake(doorbell_);
@@ -154,6 +157,7 @@ bool ServiceThread::start() {
   // pthread_create takes locks that the interrupted code may hold.
   if (gate.depth != 0 || is_in_program_handler() || is_borrowed_process()) return false;
   const Undisturbed undisturbed;  // The new thread inherits its mask.
+  const bool outer = std::exchange(starting_one, true);
   notice_bare_fork();
   const bool has_finished = change_phase(Phase::finished, Phase::changing);
   if (has_finished || change_phase(Phase::absent, Phase::changing)) {
@@ -170,6 +174,7 @@ bool ServiceThread::start() {
       create();
     }
   }
+  starting_one = outer;
   return running();
 }
 
@@ -188,16 +193,15 @@ void ServiceThread::dismiss(Instant deadline) {
 
 void ServiceThread::without_any(bool restart, FunctionRef<void()> action) {
   const std::uint64_t generation = platform::process_generation();
-  if (gate.depth != 0 || is_borrowed_process() || forbidden_in.exchange(generation) == generation) return action();
-  {
-    const Undisturbed undisturbed;
-    const Instant deadline = platform::now() + kLeavingPatience;
-    for (ServiceThread* thread = all_threads; thread != nullptr; thread = thread->next_) {
-      thread->comes_back_ = false;
-      if (!thread->is_current()) thread->dismiss(deadline);
-    }
+  if (gate.depth != 0 || is_borrowed_process()) return action();
+  Undisturbed undisturbed;  // A handler that jumped away would leave our threads forbidden for good.
+  if (forbidden_in.exchange(generation) == generation) return undisturbed.run_with_errno(action);
+  const Instant deadline = platform::now() + kLeavingPatience;
+  for (ServiceThread* thread = all_threads; thread != nullptr; thread = thread->next_) {
+    thread->comes_back_ = false;
+    if (!thread->is_current()) thread->dismiss(deadline);
   }
-  action();
+  undisturbed.run_with_errno(action);
   forbidden_in = 0;
   for (ServiceThread* thread = all_threads; thread != nullptr; thread = thread->next_) {
     if (!restart || generation != platform::process_generation() || !thread->comes_back_) continue;

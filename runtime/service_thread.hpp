@@ -35,8 +35,10 @@ class ServiceThread {
   /// Whether the caller is this thread.
   [[nodiscard]] bool is_current() const;
 
+  /// Whether the caller is inside start(), which allocates.
+  static bool is_starting_one();
   /// Runs `action` while no service thread exists. With `restart`, those that left then start again. It has the
-  /// conditions of start(), and errno is as `action` left it.
+  /// conditions of start(), and errno is as `action` left it. The program's signals are blocked meanwhile.
   static void without_any(bool restart, FunctionRef<void()> action);
   /// In a pause: glibc's descriptors of the collector threads, which point to memory from calloc.
   static void for_each_descriptor(FunctionRef<void(Range)> visit);

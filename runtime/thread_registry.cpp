@@ -95,6 +95,7 @@ void register_under_lock() {
   record->state = ThreadState::running;
   record->stack = libc_stack();
   record->program_signal_stack = {nullptr, SS_DISABLE, 0};
+  record->handler_stack = {};
   install_signal_stack(*record);
   this_thread = record;
   record->registered = true;

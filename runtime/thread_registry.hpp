@@ -70,6 +70,8 @@ struct ThreadRecord {
   Range stack;
   /// What the program believes its alternate signal stack to be.
   stack_t program_signal_stack{nullptr, SS_DISABLE, 0};
+  /// The same, if the kernel has `signal_stack` in its place and handlers must be moved there. Otherwise empty.
+  Range handler_stack;
   std::size_t deferred_count = 0;
 
   // In own memory, and passed on with the record. Empty until needed, or if memory ran out.

@@ -9,12 +9,15 @@
 #include <gc/gc_typed.h>
 #include <gc/javaxfc.h>
 #include <sched.h>
+#include <setjmp.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
+#include <ucontext.h>
 #include <unistd.h>
 
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
@@ -110,6 +113,7 @@ static const struct {
     CASE(lists_of_many, 0),
     CASE(free_and_reuse, 0),
     CASE(roots, 0),
+    CASE(excluded_fiber, 0),
     CASE(disabling, 0),
     CASE(hooks, 0),
     CASE(statistics, 0),
@@ -127,6 +131,7 @@ static const struct {
     CASE(threads, 0),
     CASE(allocation_lock, 0),
     CASE(forking, 0),
+    CASE(jumping_out_of_collections, 0),
     CASE(settings_before_init, 1),
     CASE(out_of_memory, 1),
     CASE(flat_memory, 1),

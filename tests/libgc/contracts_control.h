@@ -23,6 +23,27 @@ static void roots(void) {
   CHECK(*in_excluded == 0 && is_filled(excluded[0], 0x11, 40));
 }
 
+static void hold_and_collect(void) {
+  atomic_size_t* counter = new_counter();
+  void* held[kMany];
+  fill_with_watched(held, counter);
+  collect_and_churn();
+  CHECK(*counter == 0 && is_filled(held[0], 0x11, 40));
+}
+
+static void excluded_fiber(void) {
+  static char stack[128 * kKiB];
+  static ucontext_t back, fiber;
+  GC_exclude_static_roots(stack, stack + sizeof stack);
+  CHECK(getcontext(&fiber) == 0);
+  fiber.uc_stack = (stack_t){.ss_sp = stack, .ss_size = sizeof stack};
+  fiber.uc_link = &back;
+  makecontext(&fiber, hold_and_collect, 0);
+  CHECK(swapcontext(&back, &fiber) == 0);
+  memset(stack, 0, sizeof stack);
+  GC_clear_exclusion_table();
+}
+
 static int always_stop(void) { return 1; }
 static int never_stop(void) { return 0; }
 

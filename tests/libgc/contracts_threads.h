@@ -130,3 +130,19 @@ static void unsharing(void) {
   CHECK(unshare(CLONE_THREAD) == 0);
   collect();
 }
+
+static sigjmp_buf landing;
+static void jump_to_landing(int signal) { siglongjmp(landing, signal); }
+
+static void raise_alarm(void) { CHECK(raise(SIGALRM) == 0); }
+
+static void jumping_out_of_collections(void) {
+  CHECK(signal(SIGALRM, jump_to_landing) != SIG_ERR);
+  GC_set_start_callback(raise_alarm);
+  if (sigsetjmp(landing, 1) == 0) {
+    GC_gcollect();
+    CHECK(!"the handler never ran");
+  }
+  GC_set_start_callback(NULL);
+  collect();
+}
