@@ -17,7 +17,7 @@ constexpr Bytes kCollectorStackBytes = 512_KiB;
 // Changed only in a NoStop.
 [[gnu::tls_model("initial-exec")]] constinit thread_local bool collecting = false;
 [[gnu::tls_model("initial-exec")]] constinit thread_local bool diverted = false;
-[[gnu::tls_model("initial-exec")]] constinit thread_local bool shares_thread_locals = false;
+[[gnu::tls_model("initial-exec")]] constinit thread_local unsigned sharers = 0;
 
 /// Opens a NoStop that leaves the region as it is.
 void close_gate() {
@@ -45,7 +45,7 @@ void publish(ThreadRecord& thread) {
       platform::signal_mask();
       if (thread.state != state) continue;
     }
-    // The child of a vfork may have died in its parent's region.
+    // The child of a vfork that no wrapper saw may have died in its parent's region.
     if (state == ThreadState::safe || state == ThreadState::held) break;
     const bool awaited = state != ThreadState::running;
     if (thread.state.compare_exchange_strong(state, awaited ? ThreadState::held : ThreadState::safe)) {
@@ -83,10 +83,10 @@ void begin_region(const platform::CallSite& site, std::span<const Word> argument
   struct Stop {
     static void nothing(void* /*unused*/) {}
   };
-  const bool shared = std::exchange(shares_thread_locals, false);
+  const unsigned shared = std::exchange(sharers, 0);
   lower_attention(kStopDeferred);
   platform::gleaner_call_in_region(nullptr, Stop::nothing);
-  shares_thread_locals = shared;
+  sharers = shared;
 }
 
 [[gnu::noinline]] void run_published(ThreadRecord& thread, FunctionRef<void()> body) {
@@ -121,7 +121,7 @@ void attend_on_exit() {
 }
 
 bool enter_region(const platform::CallSite& site, std::span<const Word> arguments) {
-  if (gate.depth != 0 || (gate.attention & kInRegion) != 0 || shares_thread_locals) return false;
+  if (gate.depth != 0 || (gate.attention & kInRegion) != 0 || sharers != 0) return false;
   close_gate();
   if (gate.attention != 0) attend_on_entry();
   const bool can_enter = this_thread != nullptr;
@@ -142,7 +142,12 @@ void divert_allocation() {
 
 void renounce_regions() {
   const NoStop no_stop;
-  shares_thread_locals = true;
+  ++sharers;
+}
+
+void resume_regions() {
+  const NoStop no_stop;
+  --sharers;
 }
 
 RegionBreak::RegionBreak() {

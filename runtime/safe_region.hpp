@@ -31,8 +31,11 @@ void in_safe_region(FunctionRef<void()> body);
 void divert_allocation();
 /// Starts a region for a frame that has gleaner_region_personality. If true, gleaner_leave_region() must follow.
 bool enter_region(const platform::CallSite& site, std::span<const Word> arguments);
-/// For a thread whose thread-locals another thread shares: it no longer enters safe regions.
+/// For a thread whose thread-locals another thread, or the child of a vfork, shares: neither enters safe regions. One
+/// that the other entered, and perhaps died in, would count as this thread's.
 void renounce_regions();
+/// Undoes one such call, once the other is gone.
+void resume_regions();
 
 /// Takes the thread out of its safe region, if it is in one, for as long as a signal handler runs.
 class RegionBreak {

@@ -177,6 +177,7 @@ constexpr Handler handler_for(long number) {
     case SYS_setns:
     case SYS_fork:
     case SYS_clone:
+    case SYS_clone3:
       return alone;
     case SYS_mmap:
     case SYS_munmap:

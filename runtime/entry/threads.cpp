@@ -5,8 +5,10 @@
 #include <threads.h>
 
 #include "platform/own_memory.hpp"
+#include "platform/wrapper_stubs.hpp"
 #include "runtime/entry/libc.hpp"
 #include "runtime/held_values.hpp"
+#include "runtime/program_signals.hpp"
 #include "runtime/safe_region.hpp"
 #include "runtime/service_thread.hpp"
 #include "runtime/thread_registry.hpp"
@@ -73,6 +75,19 @@ int alone(FunctionRef<int()> call) {
   return result;
 }
 
+/// The child starts inside alone() and never comes back out, so it restores the signal mask itself.
+struct ClonedProcess {
+  int (*function)(void*);
+  void* argument;
+  platform::SignalSet mask;
+
+  static int run(void* self) {
+    const ClonedProcess child = *static_cast<const ClonedProcess*>(self);
+    platform::set_signal_mask(child.mask);
+    return child.function(child.argument);
+  }
+};
+
 }  // namespace
 
 GLEANER_WRAP(int, pthread_create, pthread_t* thread, const pthread_attr_t* attributes, void* (*function)(void*),
@@ -110,12 +125,36 @@ GLEANER_WRAP(int, thrd_join, thrd_t thread, int* result) {
 
 GLEANER_WRAP(int, clone, int (*function)(void*), void* stack, int flags, void* argument, pid_t* parent_id, void* locals,
              pid_t* child_id) {
-  const auto call = [&] { return GLEANER_NEXT(clone)(function, stack, flags, argument, parent_id, locals, child_id); };
+  const auto call = [&](int (*start)(void*), void* given) {
+    return GLEANER_NEXT(clone)(start, stack, flags, given, parent_id, locals, child_id);
+  };
   // No fork handler runs, so the copy must not catch a thread of ours halfway through something.
-  if ((flags & CLONE_VM) == 0) return alone(call);
-  if ((flags & (CLONE_SETTLS | CLONE_VFORK)) == 0) runtime::renounce_regions();
-  return call();
+  if ((flags & CLONE_VM) == 0 && function != nullptr) {
+    ClonedProcess child{function, argument, platform::signal_mask()};
+    return alone([&] { return call(ClonedProcess::run, &child); });
+  }
+  if ((flags & CLONE_SETTLS) != 0) return call(function, argument);
+  runtime::renounce_regions();
+  const int result = call(function, argument);
+  if (result < 0 || (flags & CLONE_VFORK) != 0) runtime::resume_regions();
+  return result;
 }
+
+GLEANER_WRAP(pid_t, _Fork, void) {
+  // Joining our threads takes locks that the interrupted code may hold.
+  if (runtime::is_in_program_handler()) return GLEANER_NEXT(_Fork)();
+  return alone([] { return GLEANER_NEXT(_Fork)(); });
+}
+
+extern "C" {
+[[gnu::used]] void gleaner_before_vfork() { runtime::renounce_regions(); }
+[[gnu::used]] long gleaner_after_vfork(long result) {
+  runtime::resume_regions();
+  return with_errno(result);
+}
+}
+GLEANER_VFORK_STUB(vfork, gleaner_before_vfork, gleaner_after_vfork)
+GLEANER_VFORK_STUB(__vfork, gleaner_before_vfork, gleaner_after_vfork)
 
 // The kernel refuses some of these to a process with threads. glibc repeats the others on every thread, and aborts if
 // the results differ, as they do once the program has changed its own thread's capabilities.

@@ -3,6 +3,8 @@
 #include <signal.h>
 #include <spawn.h>
 #include <stdatomic.h>
+#include <sys/resource.h>
+#include <sys/time.h>
 #include <sys/wait.h>
 #include "hazard.h"
 
@@ -32,12 +34,34 @@ HELPER pid_t start(int way) {
   if (child == 0) _exit(execve(command[0], command, nothing));
   return child;
 }
+static int sleep_to_death(void* unused) {
+  CHECK(!unused && !setitimer(ITIMER_REAL, &(struct itimerval){{0, 0}, {0, 1000}}, 0));
+  for (;;) pause();
+}
+/* The child dies in a blocking call. Pauses must still stop the parent, which shows in how often it sleeps. */
+HELPER void outlive_child(int by_clone) {
+  static char stack[1 << 16];
+  struct rusage before, now;
+  if (by_clone) {
+    CHECK(clone(sleep_to_death, stack + sizeof stack, CLONE_VM | CLONE_VFORK | SIGCHLD, 0) > 0);
+  } else if (vfork() == 0) {
+    sleep_to_death(0);
+  }
+  CHECK(!getrusage(RUSAGE_THREAD, &before));
+  now = before;
+  for (long end = milliseconds() + 10000; getenv("EXPECT_RECLAIM") && now.ru_nvcsw < before.ru_nvcsw + 3;) {
+    CHECK(milliseconds() < end && !getrusage(RUSAGE_THREAD, &now));
+  }
+  CHECK(wait(0) > 0);
+}
 int main(void) {
   pthread_t t;
   int status;
   CHECK(signal(SIGUSR1, parents) != SIG_ERR && !pthread_create(&t, 0, noise, 0));
   for (int i = 0; i < 90; i++) CHECK(waitpid(start(i % 3), &status, 0) > 0 && status == 0);
   CHECK(system("exit 3") == 3 << 8 && !raise(SIGUSR1) && handled == SIGUSR1);
+  outlive_child(0);
+  outlive_child(1);
   stop = 1;
   CHECK(!pthread_join(t, 0));
 }
