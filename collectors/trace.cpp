@@ -102,7 +102,7 @@ class Events {
       name("thread_name", track, kTracks[track]);
     begin("i", kPauses, "process", "start", platform::now());
     words("collector", kCollectors[static_cast<std::size_t>(options.collector)]);
-    time("max_pause_ms", options.max_pause);
+    time("max_pause_ms", runtime::pause_goal());
     number("max_heap", options.max_heap);
     number("young_size", options.young_size);
     add_totals();
