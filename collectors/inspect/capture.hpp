@@ -1,5 +1,5 @@
 // Stops the world and writes down what a tool asks for, as raw as can be: the gleaner command makes sense of it.
-// It takes nothing from the heap, and about a fortieth of the heap's size in tables.
+// It takes nothing from the heap, and a few per cent of the heap's size in tables.
 #pragma once
 
 #include <climits>

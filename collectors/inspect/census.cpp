@@ -17,87 +17,114 @@ using wire::Keeper;
 constexpr Bytes kPiece = 16_KiB;
 constexpr std::size_t kPrefetched = 16;
 
-template <class Wanted, class Visit>
-void for_each_object(Wanted wanted, Visit visit) {
-  runtime::for_each_block([&](BlockIndex block, const SlotClass& slot_class) {
-    if (wanted(slot_class)) heap.slots_of(block).for_each_in_use(visit);
-  });
-}
-
 bool is_freed(const Slot& slot) { return heap.has_note(slot, runtime::note::kDeferred); }
 
 }  // namespace
 
-void Census::make_room() {
-  std::uint32_t words = 0;
+void Census::list_slots_in_use() {
   first_word_.reserve(blocks_.size() + 1);
   for (std::size_t position = 0; position < blocks_.size(); ++position) {
-    first_word_.push_back(words);
-    if (const Slots slots = heap.slots_of(blocks_[position]); slots.block == blocks_[position])
-      words += (slots.count + 63) / 64;
+    first_word_.push_back(static_cast<std::uint32_t>(kept_.size()));
+    const Slots slots = heap.slots_of(blocks_[position]);
+    if (slots.block != blocks_[position] || slots.count == 0) continue;
+    // One bit more, for a pointer into the space after the last slot.
+    for (unsigned at = 0; at <= slots.count; at += 64)
+      kept_.push_back(at < slots.count ? kAllObjects.find(slots.life + at, slots.count - at) : 0);
   }
-  first_word_.push_back(words);
-  for (Bits* bits : {&kept_, &doomed_, &orphans_}) bits->resize(words);
+  first_word_.push_back(static_cast<std::uint32_t>(kept_.size()));
 }
 
-inline void Census::mark(Bits& bits, const Slot& slot) {
-  const std::size_t word = word_of(slot);
-  if (((bits[word] | kept_[word]) & bit_of(slot)) != 0) return;
-  bits[word] |= bit_of(slot);
-  if (heap.shape(slot.block).has(Shape::kScanned | Shape::kAttached)) pending_.push_back(slot.address);
+[[gnu::always_inline]] inline void Census::mark(Bits& unseen, Address target) {
+  if (!heap.contains(target)) return;
+  BlockIndex block = heap.block_at(target);
+  Shape shape = heap.shape(block);
+  unsigned index = 0;
+  if (shape.has(Shape::kSmall)) [[likely]] {
+    index = shape.slot_at(target - heap.base);
+  } else if (shape.has(Shape::kLarge)) {
+    shape = heap.shape(block -= shape.reciprocal);
+  } else {
+    return;
+  }
+  std::uint64_t& word = unseen[word_of(block, index)];
+  if ((word >> index % 64 & 1) == 0) return;
+  word ^= std::uint64_t{1} << index % 64;
+  if (shape.has(Shape::kScanned | Shape::kAttached))
+    pending_.push_back(heap.start_of(block) + Bytes{index} * shape.slot_size);
 }
 
-inline void Census::scan_from(Address start, Bits& bits) {
-  const auto reach = [&](Address, const Slot& target, std::uint32_t) { mark(bits, target); };
+[[gnu::always_inline]] inline void Census::scan(Range range, Shape shape, Bits& unseen) {
+  const Bytes lead = shape.has(Shape::kUnaligned) ? lead_in() : 0;
+  for_each_pointer(range, shape.has(Shape::kUnaligned), [&](Address, Address target) {
+    mark(unseen, target);
+    if (lead != 0) mark(unseen, target + lead);
+  });
+}
+
+[[gnu::noinline]] void Census::scan_unusual(Address start, Bits& unseen) {
   const Slot slot = heap.find(start);
   const Shape shape = heap.shape(slot.block);
-  if (slot.size <= kPiece || !shape.has(Shape::kScanned)) return for_each_link(slot, reach);
-  if (start == slot.address && shape.has(Shape::kAttached)) return for_each_link(slot, reach);
+  if (start == slot.address && shape.has(Shape::kAttached))
+    runtime::for_each_attached(slot, [&](Address value) { mark(unseen, value); });
+  if (!shape.has(Shape::kScanned)) return;
   if (start + kPiece < slot.range().end) pending_.push_back(start + kPiece);
-  for_each_link(Range::sized(start, kPiece + sizeof(Word)).within(slot.range()), shape.has(Shape::kUnaligned), reach);
+  scan(Range::sized(start, kPiece + sizeof(Word)).within(slot.range()), shape, unseen);
 }
 
-void Census::drain(Bits& bits) {
+[[gnu::flatten]] void Census::drain(Bits& unseen) {
   std::array<Address, kPrefetched> batch;
   while (!pending_.empty()) {
     const std::span<Address> taken = std::span(batch).first(std::min(pending_.size(), kPrefetched));
     for (Address& start : taken) __builtin_prefetch((start = pending_.pop_back()).as());
-    for (const Address start : taken) scan_from(start, bits);
+    for (const Address start : taken) {
+      const Shape shape = heap.shape(heap.block_at(start));
+      const bool is_plain = (shape.flags & (Shape::kSmall | Shape::kAttached)) == Shape::kSmall;
+      is_plain ? scan(Range::sized(start, shape.slot_size), shape, unseen) : scan_unusual(start, unseen);
+    }
   }
 }
 
-void Census::keep_anyway(const Slot& slot) {
-  if (is_kept(slot) || is_freed(slot)) return;
-  orphans_[word_of(slot)] |= bit_of(slot);
-  mark(kept_, slot);
-  drain(kept_);
-}
-
 void Census::trace(FunctionRef<void(const Slot&)> leaked) {
-  make_room();
-  for_each_root([&](wire::Root, const Slot& slot) { mark(kept_, slot); });
-  drain(kept_);
-  for_each_object([](const SlotClass& slot_class) { return slot_class.type->kind == Kind::uncollectable; },
-                  [&](const Slot& slot) { keep_anyway(slot); });
+  list_slots_in_use();
+  Bits unseen, undoomed;
+  unseen.append(kept_.span());
+  platform::ScopedVector<Address> held_by_threads;
+  for_each_root([&](const wire::Root& root, const Slot& slot) {
+    root.thread == 0 ? mark(unseen, slot.address) : held_by_threads.push_back(slot.address);
+  });
+  drain(unseen);
+  not_global_.append(unseen.span());
+  for (const Address object : held_by_threads) mark(unseen, object);
+  drain(unseen);
 
-  for_each_object([](const SlotClass& slot_class) { return slot_class.type->destroy != nullptr; },
-                  [&](const Slot& slot) {
-                    if (is_kept(slot) || slot.trailer() == 0) return;
-                    mark(doomed_, slot);
-                    drain(doomed_);
-                  });
+  orphans_.resize(kept_.size());
+  const auto keep_anyway = [&](const Slot& slot) {
+    if (!test(unseen, slot) || is_freed(slot)) return;
+    orphans_[word_of(slot.block, slot.index)] |= bit_of(slot);
+    mark(unseen, slot.address);
+    drain(unseen);
+  };
+  for_each_in(
+      unseen, [](const SlotClass& slot_class) { return slot_class.type->kind == Kind::uncollectable; }, keep_anyway);
+
+  undoomed.append(unseen.span());
+  const auto is_destructible = [](const SlotClass& slot_class) { return slot_class.type->destroy != nullptr; };
+  for_each_in(unseen, is_destructible, [&](const Slot& slot) {
+    if (slot.trailer() != 0) mark(undoomed, slot.address);
+    drain(undoomed);
+  });
 
   const auto is_malloc = [](const SlotClass& slot_class) { return slot_class.type->kind == Kind::malloc; };
-  for_each_object(is_malloc, [&](const Slot& slot) {
-    if (!is_kept(slot) && !test(doomed_, slot) && !is_freed(slot)) leaked(slot);
+  for_each_in(undoomed, is_malloc, [&](const Slot& slot) {
+    if (!is_freed(slot)) leaked(slot);
   });
   const bool keeps_all = runtime::options.leaks != runtime::LeakPolicy::reclaim || hazards.io_uring;
-  for_each_object(
-      [&](const SlotClass& slot_class) { return is_malloc(slot_class) && (keeps_all || slot_class.hides_pointers); },
-      [&](const Slot& slot) {
-        if (!test(doomed_, slot)) keep_anyway(slot);
-      });
+  const auto is_spared = [&](const SlotClass& slot_class) {
+    return is_malloc(slot_class) && (keeps_all || slot_class.hides_pointers);
+  };
+  for_each_in(undoomed, is_spared, keep_anyway);
 
+  for (std::size_t word = 0; word < kept_.size(); ++word) kept_[word] &= ~unseen[word];
   std::uint32_t count = 0;
   kept_before_.reserve(kept_.size());
   for (const std::uint64_t word : kept_)
@@ -107,7 +134,9 @@ void Census::trace(FunctionRef<void(const Slot&)> leaked) {
 void Census::for_each_root(RootVisit visit) const {
   const auto visit_range = [&](Range range, Keeper keeper, RootKind kind, pid_t thread) {
     for_each_link(range, keeper == Keeper::root, [&](Address where, const Slot& slot, std::uint32_t links) {
-      visit({where, where.load(), slot.range(), 0, 0, thread, static_cast<std::uint8_t>(links), keeper, kind, 0}, slot);
+      visit({where, where.load(), slot.range(), 0, 0, thread, static_cast<std::uint8_t>(links), keeper, kind,
+             !not_global_.empty() && !test(not_global_, slot)},
+            slot);
     });
   };
   const pid_t finished = main_returned_ ? platform::current_thread_id() : -1;
@@ -118,7 +147,8 @@ void Census::for_each_root(RootVisit visit) const {
   }
   runtime::for_each_destructor_root(Trace::whole,
                                     [&](Range queue) { visit_range(queue, Keeper::destructor_queue, {}, 0); });
-  for_each_in(orphans_, [&](const Slot& slot) {
+  if (orphans_.empty()) return;
+  for_each_in(orphans_, kAnyClass, [&](const Slot& slot) {
     const Keeper keeper =
         runtime::type_of(slot).kind == Kind::malloc ? Keeper::unreachable_malloc : Keeper::uncollectable;
     visit({{}, 0, slot.range(), 0, 0, 0, 0, keeper, {}, 0}, slot);

@@ -6,6 +6,7 @@
 #include "collectors/scan.hpp"
 #include "runtime/inspect/wire.hpp"
 #include "runtime/references.hpp"
+#include "runtime/types.hpp"
 
 namespace gleaner::collectors {
 
@@ -51,28 +52,31 @@ class Census {
   [[nodiscard]] bool is_kept(const Slot& slot) const { return test(kept_, slot); }
   /// The position of a kept object in for_each_kept().
   [[nodiscard]] std::uint32_t number_of(const Slot& slot) const {
-    const std::size_t word = word_of(slot);
+    const std::size_t word = word_of(slot.block, slot.index);
     return kept_before_[word] + static_cast<std::uint32_t>(std::popcount(kept_[word] & (bit_of(slot) - 1)));
   }
   template <class Visit>
   void for_each_kept(Visit visit) const {
-    for_each_in(kept_, visit);
+    for_each_in(kept_, kAnyClass, visit);
   }
 
  private:
   /// A bit for each slot.
   using Bits = platform::ScopedVector<std::uint64_t>;
 
-  [[nodiscard]] std::size_t word_of(const Slot& slot) const {
-    return first_word_[slot.block < high_ ? slot.block : slot.block - high_ + low_count_] + slot.index / 64;
+  static constexpr auto kAnyClass = [](const runtime::SlotClass& /*slot_class*/) { return true; };
+
+  [[nodiscard]] std::size_t word_of(BlockIndex block, unsigned index) const {
+    return first_word_[block < high_ ? block : block - high_ + low_count_] + index / 64;
   }
   static std::uint64_t bit_of(const Slot& slot) { return std::uint64_t{1} << slot.index % 64; }
   [[nodiscard]] bool test(const Bits& bits, const Slot& slot) const {
-    return (bits[word_of(slot)] & bit_of(slot)) != 0;
+    return (bits[word_of(slot.block, slot.index)] & bit_of(slot)) != 0;
   }
-  template <class Visit>
-  void for_each_in(const Bits& bits, Visit visit) const {
+  template <class Wanted, class Visit>
+  void for_each_in(const Bits& bits, Wanted wanted, Visit visit) const {
     for (std::size_t position = 0; position + 1 < first_word_.size(); ++position) {
+      if (first_word_[position] == first_word_[position + 1] || !wanted(runtime::class_of(blocks_[position]))) continue;
       const Slots slots = heap.slots_of(blocks_[position]);
       for (std::uint32_t word = first_word_[position], at = 0; word < first_word_[position + 1]; ++word, at += 64) {
         for (std::uint64_t rest = bits[word]; rest != 0; rest &= rest - 1)
@@ -81,11 +85,12 @@ class Census {
     }
   }
 
-  void make_room();
-  void mark(Bits& bits, const Slot& slot);
-  void drain(Bits& bits);
-  void scan_from(Address start, Bits& bits);
-  void keep_anyway(const Slot& slot);
+  void list_slots_in_use();
+  // A trace clears the bits of the objects that it reaches.
+  void mark(Bits& unseen, Address target);
+  void scan(Range range, Shape shape, Bits& unseen);
+  void scan_unusual(Address start, Bits& unseen);
+  void drain(Bits& unseen);
 
   const Pause& pause_;
   bool main_returned_;
@@ -94,7 +99,7 @@ class Census {
   BlockIndex high_ = heap.used(runtime::Half::pointer_free).begin;
   /// By position in `blocks_`, and one more.
   platform::ScopedVector<std::uint32_t> first_word_;
-  Bits kept_, doomed_, orphans_;
+  Bits kept_, not_global_, orphans_;
   /// For each word of `kept_`.
   platform::ScopedVector<std::uint32_t> kept_before_;
   /// Where to go on scanning marked objects.

@@ -128,7 +128,8 @@ struct Root {
   std::uint8_t links;
   Keeper keeper;
   runtime::RootKind kind;
-  std::uint8_t unused;
+  /// The object would be kept even if no thread held anything.
+  std::uint8_t is_held_globally;
 };
 
 struct Node {

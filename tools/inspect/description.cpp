@@ -12,6 +12,9 @@ Description::Description(const Capture& capture) : capture_(capture), names_(cap
   for (const auto& batch : capture.roots) {
     for (const wire::Root& root : batch) {
       const Names::Place place = names_.of_root(root);
+      // A stale word on a stack would rob the real holder of its retained size.
+      if (root.thread != 0 && root.is_held_globally != 0 && place.reference.find(mark::kDoubtful) != std::string::npos)
+        continue;
       const auto [known, is_new] = by_name.try_emplace(intern(place.root), roots_.size());
       if (is_new) roots_.push_back({known->first, {}});
       roots_[known->second].edges.push_back({root.node, intern(place.reference), Edge::property});
