@@ -24,8 +24,8 @@ bool Capture::recognises(std::string_view text) {
   return text.size() >= sizeof(wire::Identity) && take_item<wire::Identity>(text).magic == wire::Identity{}.magic;
 }
 
-Capture::Capture(MappedFile file, std::string process_folder)
-    : folder(std::move(process_folder)), file_(std::move(file)) {
+Capture::Capture(MappedFile file, ProcessFiles process_files)
+    : files(std::move(process_files)), file_(std::move(file)) {
   std::string_view rest = file_.text();
   const bool is_whole = rest.size() >= sizeof(wire::Identity);
   if (take_item<wire::Identity>(rest) != wire::Identity{} && is_whole)
@@ -44,7 +44,7 @@ Capture::Capture(MappedFile file, std::string process_folder)
     add(head.kind, payload);
   }
   throw std::runtime_error(file_.name() +
-                           (folder.empty() ? " is cut short" : " ended, or broke off, before it had answered"));
+                           (!files.root ? " is cut short" : " ended, or broke off, before it had answered"));
 }
 
 void Capture::add(wire::Chunk kind, std::string_view payload) {

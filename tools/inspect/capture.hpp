@@ -9,6 +9,12 @@
 
 namespace gleaner::tools::inspect {
 
+/// Held open, since the process, or the thread that they were found through, may end. Empty for a capture in a file.
+struct ProcessFiles {
+  Descriptor root;
+  Descriptor executable;
+};
+
 class Capture {
  public:
   struct Mapping : wire::Mapping {
@@ -28,14 +34,13 @@ class Capture {
   using Batches = std::vector<std::span<const Item>>;
 
   static bool recognises(std::string_view text);
-  /// `process_folder` is the process's folder in /proc, if it still runs.
-  Capture(MappedFile file, std::string process_folder);
+  explicit Capture(MappedFile file, ProcessFiles process_files = {});
 
   [[nodiscard]] const Mapping* mapping_at(Address address) const;
   /// "server (1234)".
   [[nodiscard]] std::string title() const;
 
-  std::string folder;
+  ProcessFiles files;
   wire::Header header{};
   std::vector<Mapping> mappings;
   std::vector<wire::Thread> threads;

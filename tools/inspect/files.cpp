@@ -92,8 +92,7 @@ void OutputFile::write(std::string_view text) {
 void OutputFile::commit() {
   flush();
   if (temporary_.empty()) return;
-  const std::string self = "/proc/self/fd/" + std::to_string(file_.get());
-  has_name_ = has_name_ || linkat(AT_FDCWD, self.c_str(), AT_FDCWD, temporary_.c_str(), AT_SYMLINK_FOLLOW) == 0;
+  has_name_ = has_name_ || linkat(AT_FDCWD, file_.path().c_str(), AT_FDCWD, temporary_.c_str(), AT_SYMLINK_FOLLOW) == 0;
   if (!has_name_ || close(file_.release()) != 0 || rename(temporary_.c_str(), path_.c_str()) != 0)
     fail_with_errno("cannot write " + path_);
   has_name_ = false;

@@ -19,7 +19,8 @@ namespace gleaner::tools::inspect {
 
 class Descriptor {
  public:
-  explicit Descriptor(long number = -1) : number_(static_cast<int>(number)) {}
+  Descriptor() = default;
+  explicit Descriptor(long number) : number_(static_cast<int>(number)) {}
   Descriptor(Descriptor&& other) noexcept : number_(other.release()) {}
   Descriptor& operator=(Descriptor other) noexcept {
     std::swap(number_, other.number_);
@@ -30,10 +31,12 @@ class Descriptor {
   }
   explicit operator bool() const { return number_ >= 0; }
   [[nodiscard]] int get() const { return number_; }
+  /// A path by which this process can open the file anew.
+  [[nodiscard]] std::string path() const { return "/proc/self/fd/" + std::to_string(number_); }
   int release() { return std::exchange(number_, -1); }
 
  private:
-  int number_;
+  int number_ = -1;
 };
 
 class MappedFile {

@@ -28,7 +28,7 @@ void render_capture(const std::string& path) {
   sigset_t none;
   sigemptyset(&none);
   sigprocmask(SIG_SETMASK, &none, nullptr);  // The runtime starts this with all of them blocked.
-  const Capture capture(MappedFile(STDIN_FILENO, "the capture"), "");
+  const Capture capture(MappedFile(STDIN_FILENO, "the capture"));
   if (capture.header.request == wire::Request::leaks) {
     std::cerr << describe_leaks(capture);
     return;

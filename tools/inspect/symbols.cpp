@@ -155,11 +155,12 @@ Symbols::Symbols(const Capture& capture) : session_(dwfl_begin(&kFileFinders), d
 void Symbols::add_module(const Capture& capture, const Capture::Mapping& first) {
   constexpr std::string_view kDeleted = " (deleted)";
   std::string path(first.name);
-  std::string place = capture.folder.empty() ? path : capture.folder + "/root" + path;
+  std::string place = capture.files.root ? capture.files.root.path() + path : path;
   std::error_code error;
   if (path.ends_with(kDeleted)) {
     // It was rebuilt or upgraded. Only the executable can still be had.
-    if (std::filesystem::read_symlink(capture.folder + "/exe", error) == path) place = capture.folder + "/exe";
+    const std::string executable = capture.files.executable.path();
+    if (std::filesystem::read_symlink(executable, error) == path) place = executable;
     path.resize(path.size() - kDeleted.size());
   }
   if (!std::filesystem::is_regular_file(place, error)) return;

@@ -103,10 +103,22 @@ bool Target::attach_beacon(int segment) {
   return beacon_->identity.magic == wire::Identity{}.magic;
 }
 
+std::string Target::read_maps() {
+  for (const Thread& thread : threads()) {
+    folder_ = format("/proc/%d/task/%d", id_, thread.id);
+    const std::ifstream file(folder_ + "/maps");
+    if (!file && errno == EACCES) fail("belongs to another user, or has made itself undumpable: attach as root");
+    std::ostringstream maps;
+    maps << file.rdbuf();
+    const auto hold = [&](const char* link) { return Descriptor(open((folder_ + link).c_str(), O_PATH | O_CLOEXEC)); };
+    files_ = {hold("/root"), hold("/exe")};
+    if (files_.executable) return maps.str();  // Otherwise the thread has ended meanwhile.
+  }
+  return {};
+}
+
 void Target::identify() {
-  folder_ = format("/proc/%d/task/%d", id_, threads().front().id);
-  std::ifstream maps(folder_ + "/maps");
-  if (!maps) fail("belongs to another user, or has made itself undumpable: attach as root");
+  std::istringstream maps(read_maps());
   bool has_library = false;
   std::vector<int> segments;
   for (std::string line; std::getline(maps, line);) {
@@ -188,7 +200,7 @@ Descriptor Target::await_call() {
 Capture Target::capture(wire::Request request) {
   const Descriptor call = await_call();
   send(call.get(), &request, sizeof request, MSG_NOSIGNAL);  // If this fails, the answer says why.
-  return {MappedFile(call.get(), format("process %d", id_)), folder_};
+  return Capture{MappedFile(call.get(), format("process %d", id_)), std::move(files_)};
 }
 
 Source::Source(const std::string& source, wire::Request request) {
@@ -200,7 +212,7 @@ Source::Source(const std::string& source, wire::Request request) {
     throw std::runtime_error("'" + printable(source) + "' is neither a process id nor a file");
   MappedFile file(source);
   if (Capture::recognises(file.text())) {
-    capture.emplace(std::move(file), "");
+    capture.emplace(std::move(file));
   } else {
     snapshot = std::move(file);
   }

@@ -32,6 +32,7 @@ class Target {
   [[noreturn]] void fail(const std::string& what) const;
   [[nodiscard]] bool has_ended(Duration patience = {}) const;
   [[nodiscard]] std::vector<Thread> threads() const;
+  std::string read_maps();
   void identify();
   bool attach_beacon(int segment);
   [[nodiscard]] bool enter_namespace(const char* kind) const;
@@ -42,6 +43,7 @@ class Target {
   Descriptor handle_;
   /// That of a live thread, since the first may have ended.
   std::string folder_;
+  ProcessFiles files_;
   std::shared_ptr<wire::Beacon> beacon_;
 };
 
