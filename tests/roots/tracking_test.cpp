@@ -162,6 +162,7 @@ TEST_F(LargeRoots, KeepOldObjectsThatMoveAboutDuringConcurrentCycles) {
 
   // Objects that grow old before they die make cycles start.
   std::vector<void*> aging(4096);
+  gleaner::keep_alive(aging.data());
   std::minstd_rand random(1);
   const std::uint64_t goal = gleaner::stats().concurrent_cycles + 4;
   for (std::size_t round = 0; gleaner::stats().concurrent_cycles < goal; ++round) {
@@ -183,6 +184,7 @@ TEST_F(LargeRoots, AGuardPageInTheHeapIsSafeFromYoungAndConcurrentMarking) {
   const Probe probe;
   probe.store_in(block + kPage);
   std::vector<void*> aging(4096);
+  gleaner::keep_alive(aging.data());
   for (int round = 0; round < 40; ++round) {
     ASSERT_EQ(mprotect(block + kPage, kPage, round % 2 == 0 ? PROT_NONE : PROT_READ | PROT_WRITE), 0);
     for (std::size_t i = 0; i < 512; ++i) aging[(round * 512 + i) % aging.size()] = gleaner::gc_new_array<void*>(500);
