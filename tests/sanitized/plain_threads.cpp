@@ -5,6 +5,8 @@
 #include <thread>
 
 #include "runtime/collector.hpp"
+#include "runtime/inspect/sites.hpp"
+#include "runtime/ledger.hpp"
 #include "runtime/options.hpp"
 #include "runtime/roots.hpp"
 #include "runtime/safepoint.hpp"
@@ -42,6 +44,14 @@ bool ServiceThread::wait(Duration timeout) {
   doorbell_ = 0;
   return true;
 }
+
+void publish_counters() {}
+
+namespace sites {
+void sample(Address /*object*/, Bytes /*growth*/) {}
+Bytes most_credit(ThreadHeap& /*thread*/) { return kUnlimited; }
+std::uint16_t unaliased(std::uint16_t run_length, unsigned /*slots_per_block*/) { return run_length; }
+}  // namespace sites
 
 namespace collector {
 void start() {}
