@@ -34,6 +34,6 @@ add_dependencies(benchmarks bench_goals)
 # Linked with no allocator, so that each can be preloaded.
 gleaner_benchmark(bench_malloc malloc.cpp)
 
-if(PROJECT_IS_TOP_LEVEL AND BUILD_TESTING)
+if(PROJECT_IS_TOP_LEVEL AND BUILD_TESTING AND GLEANER_TOOLS)
   gleaner_test(bench.agree COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/compare --build ${PROJECT_BINARY_DIR} --smoke)
 endif()

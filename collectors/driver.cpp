@@ -56,7 +56,7 @@ void take_lock() {
 
 void start_threads() {
   const bool testing = options.collect_every != 0 && (options.verify || runtime::has_collected_types());
-  if (testing || ledger.live_bytes >= kSizeableLive || ledger.used() >= kSizeableHeap) {
+  if (testing || ledger.live_bytes >= kSizeableLive || ledger.used() >= kSizeableHeap || hazards.large_roots) {
     start_workers();
     background.start();
   }

@@ -73,6 +73,7 @@ Pause::Pause(Event& event, const char* name, runtime::RootScope scope)
     }
   }
   share_ends.push_back(pieces.size());
+  hazards.large_roots |= root_bytes_ >= 64_MiB;
 }
 
 std::size_t Pause::share_count() const { return stopped_ ? share_ends.size() : 0; }

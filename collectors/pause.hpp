@@ -13,6 +13,8 @@ struct Hazards {
   bool io_uring;
   /// Part of the heap is unreadable between pauses.
   bool guarded_heap;
+  /// Scanning all the roots takes many milliseconds, however small the heap.
+  bool large_roots;
 };
 extern constinit Hazards hazards;
 

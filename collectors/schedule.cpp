@@ -64,9 +64,9 @@ bool young_is_possible() { return policy.generational() && cycle::allows_young()
 bool prefers_cycle() {
   const Duration bearable = policy.goals().leaks_only ? 8 * runtime::pause_goal() : runtime::pause_goal() / 5;
   return plan().is_concurrent() && !hazards.guarded_heap && !whole_heap.must_unmark &&
-         (!policy.avoids_cycles() || needs_generations()) && !finalization::needs_one_pause() &&
-         (policy.predict_marking(ledger.used()) > bearable || options.start_occupancy != 0 ||
-          (plan().evacuates_regions && may_move()));
+         (!policy.avoids_cycles() || hazards.large_roots || needs_generations()) && !finalization::needs_one_pause() &&
+         (policy.predict_marking(ledger.used()) > bearable || (hazards.large_roots && !policy.goals().leaks_only) ||
+          options.start_occupancy != 0 || (plan().evacuates_regions && may_move()));
 }
 
 Bytes whole_heap_trigger() { return prefers_cycle() ? policy.cycle_start() : policy.heap_goal(); }
