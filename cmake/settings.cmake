@@ -32,3 +32,6 @@ target_compile_options(
 # No -Bsymbolic: where another allocator wins the process's malloc, our own references must follow it too.
 target_link_options(gleaner_freestanding INTERFACE -fno-sanitize=all
                     LINKER:-z,now,-z,relro,-z,nodelete,-z,noexecstack,--as-needed,--gc-sections,-O1,--hash-style=gnu)
+# Optimised even for debugging: otherwise string_view keeps range checks that call into libstdc++, and a program's
+# debug build would get a collector many times slower.
+target_compile_options(gleaner_freestanding INTERFACE $<$<CONFIG:Debug>:-O2>)
