@@ -235,7 +235,7 @@ Progress step(Policy& policy, const Limit& limit) {
       failure = protect();
       break;
     case Step::initial_mark:
-      failure = initial_mark();
+      if (runtime::guest::refusal() == nullptr) failure = initial_mark();
       break;
     case Step::mark:
       mark(limit);
@@ -270,7 +270,9 @@ void abandon(const char* reason) {
 }
 
 bool is_marking() { return state.step != Step::idle; }
-bool awaits_guest() { return state.step == Step::remark && runtime::guest::is_attached(); }
+bool awaits_guest() {
+  return (state.step == Step::initial_mark || state.step == Step::remark) && runtime::guest::is_attached();
+}
 bool allows_young() { return state.step <= Step::mark; }
 bool is_outrun() { return is_marking() && state.stalled_rounds + state.overruns >= 2; }
 

@@ -34,7 +34,7 @@ Progress step(Policy& policy, const Limit& limit);
 void abandon(const char* reason);
 
 [[nodiscard]] bool is_marking();
-/// The remark is next, and it is for a program thread that has the guest's turn.
+/// A pause is next, and it is for a program thread that has the guest's turn. So a lone thread is never signalled.
 [[nodiscard]] bool awaits_guest();
 /// Precleaning traces the young objects anyway, and the steps after remark need them to stand still.
 [[nodiscard]] bool allows_young();

@@ -62,10 +62,10 @@ gleaner_sigaction_return:
   .popsection
 )");
 
-bool install_stop_handler(SignalHandler handler) {
+bool install_stop_handler(SignalHandler handler, bool on_signal_stack) {
   constexpr unsigned long kHasRestorer = 0x04000000;
-  const SignalAction action{handler, SA_SIGINFO | SA_RESTART | SA_ONSTACK | kHasRestorer, gleaner_sigaction_return,
-                            ~SignalSet{0}};
+  const SignalAction action{handler, SA_SIGINFO | SA_RESTART | (on_signal_stack ? SA_ONSTACK : 0) | kHasRestorer,
+                            gleaner_sigaction_return, ~SignalSet{0}};
   return raw_syscall(SYS_rt_sigaction, kStopSignal, &action, nullptr, sizeof(SignalSet)) == 0;
 }
 

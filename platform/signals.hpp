@@ -44,8 +44,8 @@ bool handler_is_due(SignalSet mask, unsigned long flags);
 /// Queues `info` for the calling thread.
 void raise_again(const siginfo_t& info);
 
-/// The handler runs on the signal stack, with every signal blocked.
-[[nodiscard]] bool install_stop_handler(SignalHandler handler);
+/// The handler runs with every signal blocked.
+[[nodiscard]] bool install_stop_handler(SignalHandler handler, bool on_signal_stack);
 /// Gives zero or a negated errno.
 long send_stop(pid_t process, pid_t thread, void* token);
 /// The token, or null if send_stop() did not send this signal.

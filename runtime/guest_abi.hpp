@@ -88,6 +88,9 @@ struct Link {
   std::atomic<Word> finalization_cycle{0};
 };
 
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Wreturn-type-c-linkage"  // Only the names are C's.
+#endif
 extern "C" {
 /// Comes first, and once. `log` is a path for the collection log, or null.
 GLEANER_API void gleaner_guest_attach(Link* link, const Wishes* wishes, const char* log) noexcept;

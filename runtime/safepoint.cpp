@@ -9,6 +9,7 @@
 #include "platform/own_memory.hpp"
 #include "platform/tool_link.hpp"
 #include "runtime/broken_calls.hpp"
+#include "runtime/guest.hpp"
 #include "runtime/inspect/attach.hpp"
 #include "runtime/kernel_roots.hpp"
 #include "runtime/pause_signals.hpp"
@@ -94,9 +95,15 @@ void on_stop_signal(int signal, siginfo_t* info, void* frame) {
 /// glibc installs its own handler at the first pthread_create, which may come at any time.
 bool own_the_signal() {
   const platform::SignalAction present = platform::signal_action(platform::kStopSignal);
-  if (present.handler == on_stop_signal) return true;
-  libc_handler = present.has_handler() ? present.handler : nullptr;
-  return platform::install_stop_handler(on_stop_signal);
+  // An alternate stack that no wrapper has vetted may be a dead local array. A guest's programs are used to being
+  // stopped on the stack that they run on.
+  const bool on_signal_stack = handlers_are_wrapped() || !guest::is_attached();
+  if (present.handler != on_stop_signal) {
+    libc_handler = present.has_handler() ? present.handler : nullptr;
+  } else if (((present.flags & SA_ONSTACK) != 0) == on_signal_stack) {
+    return true;
+  }
+  return platform::install_stop_handler(on_stop_signal, on_signal_stack);
 }
 
 bool has_answered(const ThreadRecord& thread) {

@@ -138,6 +138,7 @@ static const struct {
     CASE(finalizing_all, 1),
     CASE(threads_that_come_and_go, 1),
     CASE(unsharing, 1),
+    CASE(dead_signal_stack, 1),
     CASE(links_across_cycles, 1),
     CASE(debug_forms, 1),
     CASE(bad_frees, 1),

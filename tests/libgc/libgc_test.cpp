@@ -54,7 +54,7 @@ INSTANTIATE_TEST_SUITE_P(Libgc, Contracts,
 
 TEST(Libgc, CasesThatNeedAFreshProcess) {
   for (const char* name : {"settings_before_init", "out_of_memory", "flat_memory", "finalizing_all",
-                           "threads_that_come_and_go", "unsharing"}) {
+                           "threads_that_come_and_go", "unsharing", "dead_signal_stack"}) {
     for (const Words& launcher : {kByPath, kByCommand}) {
       const Outcome outcome = run(launcher + Words{CONTRACTS, name});
       EXPECT_TRUE(outcome.status == 0 && outcome.err.empty()) << name << ": " << outcome;
