@@ -145,27 +145,29 @@ static void jumping_out_of_collections(void) {
   }
   GC_set_start_callback(NULL);
   collect();
-  APART static void install_local_signal_stack(void) {
-    char local[16 * kKiB];
-    const stack_t stack = {local, 0, sizeof local};
-    CHECK(sigaltstack(&stack, NULL) == 0);
-  }
+}
 
-  APART static void be_stopped_with_live_frame(void) {
-    char live[32 * kKiB];
-    GC_reachable_here(memset(live, 0x11, sizeof live));
-    for (const GC_word goal = GC_get_gc_no() + 3; GC_get_gc_no() < goal;) sched_yield();
-    GC_reachable_here(&live[0]);
-    CHECK(is_filled(live, 0x11, sizeof live));
-  }
+APART static void install_local_signal_stack(void) {
+  char local[16 * kKiB];
+  const stack_t stack = {local, 0, sizeof local};
+  CHECK(sigaltstack(&stack, NULL) == 0);
+}
 
-  /// Asymptote's alternate stack is a local array of a function that has returned.
-  static void dead_signal_stack(void) {
-    pthread_t collector;
-    keep_collecting = 1;
-    CHECK(pthread_create(&collector, NULL, collect_until_told, NULL) == 0);
-    install_local_signal_stack();
-    be_stopped_with_live_frame();
-    keep_collecting = 0;
-    CHECK(pthread_join(collector, NULL) == 0);
-  }
+APART static void be_stopped_with_live_frame(void) {
+  char live[32 * kKiB];
+  GC_reachable_here(memset(live, 0x11, sizeof live));
+  for (const GC_word goal = GC_get_gc_no() + 3; GC_get_gc_no() < goal;) sched_yield();
+  GC_reachable_here(&live[0]);
+  CHECK(is_filled(live, 0x11, sizeof live));
+}
+
+/// Asymptote's alternate stack is a local array of a function that has returned.
+static void dead_signal_stack(void) {
+  pthread_t collector;
+  keep_collecting = 1;
+  CHECK(pthread_create(&collector, NULL, collect_until_told, NULL) == 0);
+  install_local_signal_stack();
+  be_stopped_with_live_frame();
+  keep_collecting = 0;
+  CHECK(pthread_join(collector, NULL) == 0);
+}
