@@ -9,7 +9,7 @@ namespace {
 using namespace std::chrono_literals;
 
 /// Of the live bytes. It keeps the peak near that of Boehm's collector, whose objects are bigger.
-constexpr double kHeadroomShare = 0.875;
+constexpr double kHeadroomShare = 0.75;
 /// Half of a typical last-level cache. A bigger nursery is allocated from memory, which costs what fewer pauses gain.
 constexpr Bytes kLargestFloor = 16_MiB;
 constexpr Bytes kSmallestEden = 512_KiB;
@@ -85,13 +85,11 @@ Duration Policy::predict_marking(Bytes used) const {
 
 bool Policy::over_time_ratio(Duration pause, Duration running) const { return pause * goals_.time_ratio > running; }
 
-Bytes Policy::largest_eden() const {
-  return goals_.throughput ? std::max(live_, 256_MiB) : std::clamp(live_ / 4, kLargestFloor, 2 * kLargestFloor);
-}
+Bytes Policy::largest_eden() const { return goals_.throughput ? std::max(live_, 256_MiB) : kLargestFloor; }
 
 void Policy::resize_eden(const YoungSample& sample) {
   // Pauses vary, so aim well under the goal, unless the fixed part then leaves no time for an eden worth having.
-  const Duration aim = std::clamp(5 * sample.fixed / 2, goals_.max_pause / 2, goals_.max_pause * 2 / 3);
+  const Duration aim = std::clamp(2 * sample.fixed, goals_.max_pause * 2 / 5, goals_.max_pause * 2 / 3);
   const Duration pause = std::min(sample.pause, std::exchange(last_young_pause_, sample.pause));
   if (pause > aim) {
     const bool eden_matters = 2 * pause > 3 * sample.fixed;
@@ -195,7 +193,7 @@ void Policy::after_whole(const WholeSample& sample) {
   root_bytes_ = sample.root_bytes;
   if (goals_.adaptive && !goals_.leaks_only && over_time_ratio(sample.pause, sample.running)) {
     floor_ = std::max(floor_, std::min(2 * std::max(floor_, headroom()),
-                                       goals_.throughput ? std::max(2 * live_, 64_MiB) : kLargestFloor * 3 / 2));
+                                       goals_.throughput ? std::max(2 * live_, 64_MiB) : kLargestFloor * 5 / 4));
   } else if (goals_.throughput) {
     floor_ = std::max(floor_ - floor_ / 8, 4_MiB);
   }
