@@ -95,8 +95,8 @@ void Policy::resize_eden(const YoungSample& sample) {
     const bool eden_matters = 2 * pause > 3 * sample.fixed;
     if (eden_matters)
       eden_ = std::max(scaled(eden_, std::max(0.5, nanoseconds(aim) / nanoseconds(pause))), kSmallestEden);
-  } else if (sample.pause < aim * 2 / 3 && (goals_.throughput || 4 * sample.freed > eden_) &&
-             over_time_ratio(sample.pause, sample.running)) {
+  } else if (sample.pause + (sample.pause - sample.fixed) / 3 < aim &&
+             (goals_.throughput || 4 * sample.freed > eden_) && over_time_ratio(sample.pause, sample.running)) {
     eden_ = std::max(eden_, std::min(eden_ + eden_ / 2, largest_eden()));
   } else if (goals_.throughput && !over_time_ratio(4 * sample.pause, sample.running)) {
     eden_ = std::max(eden_ - eden_ / 16, std::min(eden_, floor_));
