@@ -22,6 +22,17 @@ struct Counts {
   unsigned kept, doomed, freed, uncached;
 };
 
+/// A block is often noted for one slot's sake, as for a sample of the profile.
+bool has_notes_or_handles(const Slots& slots, unsigned first, unsigned end) {
+  Notes notes = 0;
+  for (const Notes note : std::span(&heap.notes_of(slots[first]), end - first)) notes |= note;
+  Word handles = 0;
+  if (Handle** all = __atomic_load_n(&heap.blocks[slots.block].handles, __ATOMIC_ACQUIRE)) {
+    for (const Handle* handle : std::span(all + first, end - first)) handles |= Address::of(handle).value();
+  }
+  return notes != 0 || handles != 0;
+}
+
 /// Destructors and references of the slots that `trace` did not reach.
 void settle_unreached(const Slots& slots, const Type& type, Trace trace) {
   // Only where nothing is scanned, or the spared objects would point at freed ones, and that is another fault.
@@ -31,7 +42,8 @@ void settle_unreached(const Slots& slots, const Type& type, Trace trace) {
   const bool noted = heap.blocks[slots.block].noted;
   if (!noted && type.destroy == nullptr) return;
   DestructorBatch batch(trace);
-  slots.for_each(unreached_by(trace), [&](const Slot& slot) {
+  const auto settle_slot = [&](unsigned index) {
+    const Slot slot = slots[index];
     if ((*slot.life & life::kDoomed) != 0) {
       if (noted) clear_references(slot);
       if (type.destroy != nullptr && slot.trailer() != 0) batch.add(slot);
@@ -39,7 +51,12 @@ void settle_unreached(const Slots& slots, const Type& type, Trace trace) {
       forget_references(slot);
       heap.notes_of(slot) = 0;
     }
-  });
+  };
+  for (unsigned at = 0; at < slots.count; at += 64) {
+    const unsigned end = std::min(at + 64, slots.count);
+    if (type.destroy != nullptr || has_notes_or_handles(slots, at, end))
+      platform::for_each_match(slots.life, at, end, unreached_by(trace), settle_slot);
+  }
 }
 
 /// Frees the dead and cached slots, and passes the state of the others through `survive`.
