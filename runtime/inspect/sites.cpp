@@ -5,6 +5,7 @@
 #include "platform/backtrace.hpp"
 #include "platform/process_layout.hpp"
 #include "runtime/inspect/index_table.hpp"
+#include "runtime/ledger.hpp"
 #include "runtime/references.hpp"
 #include "runtime/safepoint.hpp"
 #include "runtime/thread_registry.hpp"
@@ -15,6 +16,7 @@ namespace {
 
 using platform::OwnVector;
 
+constexpr Bytes kLongestInterval = 8_MiB;
 constexpr std::size_t kDeepest = 48;
 /// The leak report shows no more, and recursion would make a site of nearly every block.
 constexpr std::size_t kDeepestRecorded = 12;
@@ -66,9 +68,11 @@ Bytes weigh(ThreadHeap& thread, Bytes size) {
     thread.until_sample += static_cast<std::int64_t>(size);  // It does not bring the next sample closer.
     return size;
   }
+  // Each sample slows the sweeps of its block, and a program that has allocated much needs fewer for the same accuracy.
+  const Bytes interval = std::clamp(Bytes{ledger.allocated_bytes} / 256, kSampleInterval, kLongestInterval);
   Bytes weight = 0;
-  for (; thread.granted - thread.credit > thread.until_sample; weight += kSampleInterval)
-    thread.until_sample += static_cast<std::int64_t>(kSampleInterval / 2 + draw(thread, kSampleInterval));
+  for (; thread.granted - thread.credit > thread.until_sample; weight += interval)
+    thread.until_sample += static_cast<std::int64_t>(interval / 2 + draw(thread, interval));
   return weight;
 }
 

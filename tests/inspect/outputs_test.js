@@ -41,7 +41,7 @@ test('the profile follows objects that move, and drops those that die', async (t
     const sites = readProfile(`${folder}/${file}.pb.gz`);
     for (const name of ['keep_movable', 'drop_movable', 'keep_block', 'free_block']) assertAbout32MiB(sites[name].alloc_space);
     assert.equal(sites.keep_movable.inuse_space, sites.keep_movable.alloc_space);
-    assert.equal(sites.keep_movable.inuse_objects * 64, sites.keep_movable.inuse_space);
+    assert.equal(sites.keep_movable.inuse_objects, Math.ceil(sites.keep_movable.inuse_space / 64));
     assert.equal(sites.drop_movable.inuse_space + sites.free_block.inuse_space, 0);
     assert.ok(sites.keep_movable.place.endsWith(place('subject.cpp', 'keep_movable')));
     if (file === 'live') assert.equal(sites.keep_block.inuse_space, sites.keep_block.alloc_space);
