@@ -52,8 +52,8 @@ Bytes Policy::heap_goal() const {
 }
 
 unsigned Policy::fill_limit(Bytes scanned_live) const {
-  // Old objects beside new ones are scanned in each young pause, so spend half of the headroom on keeping them apart.
-  const Bytes spread = scanned_live + headroom() / 2;
+  // Old objects beside new ones are scanned in each young pause, so spend up to the headroom on keeping them apart.
+  const Bytes spread = scanned_live + headroom();
   return generational_ ? static_cast<unsigned>(std::clamp<Bytes>((8 * scanned_live + spread / 2) / spread, 3, 6)) : 6;
 }
 
@@ -193,7 +193,7 @@ void Policy::after_whole(const WholeSample& sample) {
   root_bytes_ = sample.root_bytes;
   if (goals_.adaptive && !goals_.leaks_only && over_time_ratio(sample.pause, sample.running)) {
     floor_ = std::max(floor_, std::min(2 * std::max(floor_, headroom()),
-                                       goals_.throughput ? std::max(2 * live_, 64_MiB) : kLargestFloor * 5 / 4));
+                                       goals_.throughput ? std::max(2 * live_, 64_MiB) : kLargestFloor * 3 / 2));
   } else if (goals_.throughput) {
     floor_ = std::max(floor_ - floor_ / 8, 4_MiB);
   }
