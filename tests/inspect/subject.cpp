@@ -20,7 +20,6 @@
 #include <vector>
 
 using gleaner::gc_new;
-using gleaner::gc_new_array;
 using gleaner::keep_alive;
 
 struct Leaf {
