@@ -53,7 +53,7 @@ const char* remark_name() { return plan().evacuates_regions ? "final mark" : "re
 
 /// Each overrun doubles it, so that a program that writes without end still gets its collection.
 Duration remark_budget() {
-  return state.gave_in ? kLongestUnaskedPause : runtime::pause_goal() / 2 * (1U << std::min(state.overruns / 2, 20U));
+  return state.gave_in ? kLongestUnaskedPause : runtime::pause_goal() / 6 * (1U << std::min(state.overruns / 2, 20U));
 }
 
 Marker::Job concurrent_job(const Limit& limit) {
@@ -146,7 +146,7 @@ void mark(const Limit& limit) {
     marker().seed(true, [](Tracer& tracer) {
       runtime::for_each_destructor_root(Trace::whole, [&](Range queue) { tracer.scan(queue, false); });
     });
-    whole_heap.sample.first_marked = estimate_marked_bytes();
+    whole_heap.sample.first_marked = std::max<Bytes>(estimate_marked_bytes(), 1);
     state.step = Step::harvest;
   }
   whole_heap.sample.marking += event().end_phase("concurrent mark", false);
@@ -166,7 +166,10 @@ const char* harvest() {
 void preclean(const Policy& policy, const Limit& limit) {
   constexpr unsigned kMostStalledRounds = 6;
   const bool complete = rescan(concurrent_job(limit));
-  state.round += event().end_phase("preclean", false);
+  const Duration took = event().end_phase("preclean", false);
+  state.round += took;
+  // A remark overruns when the first trace has missed much, which is then traced here.
+  if (state.overruns != 0) whole_heap.sample.marking += took;
   if (!complete) return;
   state.stalled_rounds = state.round < state.best_round / 4 * 3 ? 0 : state.stalled_rounds + 1;
   state.best_round = std::min(state.best_round, state.round);
@@ -174,9 +177,10 @@ void preclean(const Policy& policy, const Limit& limit) {
   const bool saturated =
       state.stalled_rounds >= 1 && state.rewritten * 4 >= heap.range(heap.used(runtime::Half::scanned)).size();
   state.gave_in = policy.allows_long_pauses() && saturated && state.overruns == 0 &&
-                  state.round > 4 * remark_budget() && state.round < 2 * kLongestUnaskedPause;
+                  state.round > 2 * runtime::pause_goal() && state.round < 2 * kLongestUnaskedPause;
   // The remark has about as much to do as this round had, with all the workers and no protecting.
-  state.step = state.gave_in || state.round <= remark_budget() || state.stalled_rounds >= kMostStalledRounds
+  state.step = state.gave_in || state.round <= remark_budget() / (state.stalled_rounds == 0 ? 3 : 1) ||
+                       state.stalled_rounds >= kMostStalledRounds
                    ? Step::remark
                    : Step::harvest;
 }

@@ -74,7 +74,7 @@ Duration Policy::delay(Bytes used, Bytes bytes) const {
   const double behind =
       static_cast<double>(saturating_sub(used, heap_goal())) / static_cast<double>(failure_line() - heap_goal());
   const double wait = std::min(4 * behind, 1.0) * kSlowestNsPerByte * static_cast<double>(bytes);
-  return std::min(Duration(static_cast<Duration::rep>(wait)), goals_.max_pause / 4);
+  return std::min(Duration(static_cast<Duration::rep>(wait)), goals_.max_pause / 8);
 }
 
 Bytes Policy::patience() const { return std::max(heap_goal(), 128_MiB) * idle_factor_; }
@@ -166,7 +166,10 @@ void Policy::weigh_cycles(const WholeSample& sample, bool grew) {
     // The marker also takes cache and bandwidth from the program, so a cycle must win clearly. While the heap grows,
     // faults are mostly first touches.
     const double cost = nanoseconds(sample.pause) + (grew ? 0 : kFaultNs * static_cast<double>(sample.faults));
-    if (2 * cost > nanoseconds(in_one_pause) && (!grew || sample.pause > goals_.max_pause))
+    // A cycle that costs little is worth its shorter pauses in any case.
+    constexpr std::size_t kFewFaults = 2500;
+    if (sample.faults > kFewFaults && 2 * cost > nanoseconds(in_one_pause) &&
+        (!grew || sample.pause > goals_.max_pause))
       pauses_before_cycle_ = kPausesBetweenTries;
   }
 }
@@ -183,7 +186,11 @@ void Policy::after_whole(const WholeSample& sample) {
 
   const double growth = static_cast<double>(sample.live + 1_MiB) / static_cast<double>(live_ + 1_MiB);
   runway_ = std::max(scaled(sample.growth, 1.25 * std::clamp(growth, 1.0, 2.0)), runway_ - runway_ / 4);
-  if (sample.live >= 2_MiB) marking_ns_per_byte_ = nanoseconds(sample.marking) / static_cast<double>(sample.live);
+  if (sample.live >= 2_MiB) {
+    // A cycle's time is only an estimate of a pause's, so it lowers the rate slowly.
+    const double rate = nanoseconds(sample.marking) / static_cast<double>(sample.live);
+    marking_ns_per_byte_ = sample.first_marked != 0 ? std::max(rate, marking_ns_per_byte_ * 0.9) : rate;
+  }
   lasting_ = sample.first_marked != 0 ? std::clamp(sample.first_marked, sample.live / 2, sample.live) : sample.live;
   most_live_ = std::max(most_live_, sample.live);
   live_ = sample.live;

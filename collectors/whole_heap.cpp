@@ -117,6 +117,7 @@ bool WholeHeap::sweep(Policy& policy, const Limit& limit) {
   if (event.kind == EventKind::cycle) ledger.concurrent_cycles += 1;
   cards::take_protected_count();
   event.eden = policy.generational() ? policy.eden() : 0;
+  if (event.kind == EventKind::cycle) event.remark("%zu page faults", sample.faults);
   event.finish();
   return true;
 }
