@@ -87,7 +87,7 @@ class IdleWatch {
     seen_ = std::min(seen_, progress);
     if (std::exchange(collected_, false)) {
       release_spare_memory();
-      if (whole_heap.sample.doomed < kTrickle) rounds_left_ = 0;
+      if (whole_heap.sample.doomed < kTrickle && !schedule::is_fragmented()) rounds_left_ = 0;
       since_ = now - kQuietPeriod / 2;
     } else if (rounds_left_ != 0 && now >= since_ + kQuietPeriod) {
       collected_ = block_pool::bytes_held() >= kSizeableHeap;

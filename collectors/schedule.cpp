@@ -251,10 +251,17 @@ void on_growth(Bytes upcoming, bool background) {
   set_triggers();
 }
 
+bool is_fragmented() { return may_move() && block_pool::bytes_in_use() > 2 * ledger.used() + 16_MiB; }
+
 void on_idle() {
   if (cycle::is_marking() || !sweep({}) || runtime::guest::is_attached()) return;
   idle = true;
-  collect_whole_heap("idle", prefers_cycle());
+  // Mixed pauses need the program to allocate, so a quiet heap is compacted in one pause.
+  if (is_fragmented()) {
+    full({"idle", true});
+  } else {
+    collect_whole_heap("idle", prefers_cycle());
+  }
   set_triggers();
 }
 

@@ -10,6 +10,8 @@ void configure();
 
 /// The heap is about to grow by `upcoming` bytes. `background` says whether a thread will carry on what this starts.
 void on_growth(Bytes upcoming, bool background);
+/// Whether compaction may free most of the heap.
+[[nodiscard]] bool is_fragmented();
 /// The program has stopped allocating.
 void on_idle();
 /// Gives false if it had to be skipped. The sweep is finished when it returns.

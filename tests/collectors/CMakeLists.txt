@@ -16,6 +16,7 @@ foreach(collector serial parnew parallel cms g1)
 endforeach()
 gleaner_test(moving.untracked COMMAND moving_tests OPTIONS verify=on,tracking=off FILTER Moving.*Full)
 gleaner_test(moving.mixed COMMAND moving_tests OPTIONS collector=g1 FILTER Mixed.*)
+gleaner_test(moving.quiet COMMAND moving_tests FILTER Quiet.*)
 
 foreach(
   case

@@ -1,5 +1,7 @@
 // What moves, what follows it, and what never moves.
 
+#include <unistd.h>
+
 #include <array>
 #include <random>
 #include <string>
@@ -296,6 +298,15 @@ TEST(Compaction, CollectLeavesLittleMoreThanTheLiveBytes) {
   const Bytes kept = fragment(list);
   collect_fully();
   EXPECT_LE(status_bytes("VmRSS:"), kept * 3 / 2 + 32_MiB);
+  EXPECT_EQ(intact_bytes(list), kept);
+}
+
+TEST(Quiet, AFragmentedHeapIsCompactedUnasked) {
+  Cell* list = nullptr;
+  const Bytes kept = fragment(list);
+  const Bytes bound = 3 * kept + 24_MiB;
+  for (int tenths = 0; tenths < 600 && stats().heap_bytes > bound; ++tenths) usleep(100'000);
+  EXPECT_LE(stats().heap_bytes, bound);
   EXPECT_EQ(intact_bytes(list), kept);
 }
 
