@@ -181,6 +181,9 @@ void force(bool background) {
     const bool may_cycle = background && plan().is_concurrent() && !hazards.guarded_heap && !whole_heap.must_unmark;
     collect_whole_heap(kCause, may_cycle && turn % 16 != 0);
   }
+  // However slow the background thread is, a cycle ends in time for the last young turn of its round.
+  constexpr unsigned kMostSteps = 256;
+  for (unsigned step = 0; turn % 4 == 2 && cycle::is_marking() && step < kMostSteps; ++step) work({});
 }
 
 void unprotect_some() {
