@@ -62,6 +62,9 @@ void expect_whole_heap_pauses(const Outcome& outcome) {
   EXPECT_GT(outcome.counter("full"), 1) << outcome.output;
 }
 
+/// Enough turns after a mishap that young ones remain, whatever the loss and a cycle take.
+constexpr const char* kOften = "collect_every=384k";
+
 void expect_young_collections(const Outcome& outcome) {
   expect_collected(outcome);
   if (can_track()) {
@@ -85,10 +88,12 @@ TEST(Tracking, TurnedOff) { expect_whole_heap_pauses(run_workload("none", "none"
 TEST(Tracking, RefusedBySeccomp) { expect_whole_heap_pauses(run_workload(refusal("refuse", SYS_userfaultfd, EPERM))); }
 TEST(Tracking, OnAnOldKernel) { expect_whole_heap_pauses(run_workload("no_scan")); }
 TEST(Tracking, InAProcessThatIsNotDumpable) { expect_whole_heap_pauses(run_workload("not_dumpable")); }
-TEST(Tracking, OutlastsAChangeOfUser) { expect_young_collections(run_workload("none", "not_dumpable")); }
+TEST(Tracking, OutlastsAChangeOfUser) { expect_young_collections(run_workload("none", "not_dumpable", kOften)); }
 TEST(Tracking, RefusedMidway) { expect_collected(run_workload("none", "no_scan")); }
-TEST(Tracking, StartsAgainAfterFork) { expect_young_collections(run_workload("none", "fork")); }
-TEST(Tracking, StartsAgainAfterDescriptorsAreClosed) { expect_young_collections(run_workload("none", "close")); }
+TEST(Tracking, StartsAgainAfterFork) { expect_young_collections(run_workload("none", "fork", kOften)); }
+TEST(Tracking, StartsAgainAfterDescriptorsAreClosed) {
+  expect_young_collections(run_workload("none", "close", kOften));
+}
 TEST(Tracking, StartsAgainAfterDescriptorsAreReplaced) {
   expect_young_collections(run_shell(
       "ulimit -n 2048 || exit 77; GLEANER_OPTIONS=collect_every=1m,verify=on '" ROOTS_WORKLOAD "' none dup2"));
