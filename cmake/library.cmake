@@ -1,14 +1,14 @@
 # libgleaner.so, the one runtime for linking and for preloading.
 
 file(GLOB_RECURSE gleaner_platform_sources CONFIGURE_DEPENDS platform/*.cpp)
-file(GLOB_RECURSE gleaner_sources CONFIGURE_DEPENDS runtime/*.cpp collectors/*.cpp)
+file(GLOB_RECURSE gleaner_sources CONFIGURE_DEPENDS runtime/*.cpp collectors/*.cpp inspect/*.cpp libgc/*.cpp entry/*.cpp)
 
 # An archive, so that unit tests and the command can link just the parts that they use.
 add_library(gleaner_platform STATIC ${gleaner_platform_sources} ${GLEANER_JEMALLOC_OBJECT})
 target_link_libraries(gleaner_platform PUBLIC gleaner_headers gleaner_libunwind)
 
 # The option table and its parser, for the command and the tests.
-file(GLOB gleaner_option_sources CONFIGURE_DEPENDS runtime/option_*.cpp)
+file(GLOB gleaner_option_sources CONFIGURE_DEPENDS runtime/base/option_*.cpp)
 list(REMOVE_ITEM gleaner_sources ${gleaner_option_sources})
 add_library(gleaner_options STATIC ${gleaner_option_sources})
 target_link_libraries(gleaner_options PUBLIC gleaner_headers)

@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "runtime/options.hpp"
+#include "runtime/base/options.hpp"
 
 namespace gleaner::collectors {
 

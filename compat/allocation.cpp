@@ -31,7 +31,7 @@ void on_thread_exit(void* /*lists*/) {
   static constinit bool has_key = false;
   pthread_once(&once, [] { has_key = pthread_key_create(&exit_key, on_thread_exit) == 0; });
   if (is_exiting || !has_key) return false;
-  void* lists = guest::gleaner_guest_allocate_without_collecting(sizeof(FreeLists));
+  void* lists = abi::gleaner_libgc_allocate_without_collecting(sizeof(FreeLists));
   if (lists != nullptr && pthread_setspecific(exit_key, lists) == 0) free_lists = static_cast<FreeLists*>(lists);
   return free_lists != nullptr;
 }
@@ -43,7 +43,7 @@ bool has_free_lists() { return free_lists != nullptr || make_free_lists(); }
   // The collections before a failure may have found objects that wait only for their finalizers.
   for (int attempt = 0; attempt == 0 || (attempt < kAttempts && runtime_link.finalizations_ready != 0); ++attempt) {
     attend();
-    if (void* object = gleaner_guest_allocate(kind, saturating_sub(bytes, unneeded_spare), alignment, cursor))
+    if (void* object = gleaner_libgc_allocate(kind, saturating_sub(bytes, unneeded_spare), alignment, cursor))
       return object;
   }
   warn("GC Warning: out of memory for an object of %lu bytes\n", bytes);
@@ -83,7 +83,7 @@ void* allocate_many(Bytes bytes) {
     void* next = nullptr;
     if (!detail::take_slot(cursor, slot_size, next)) {
       // Short runs are joined, and a long one is not broken into.
-      next = taken < kBatchBytes / 4 ? gleaner_guest_allocate(Kind::scanned, last_byte, 1, cursor) : nullptr;
+      next = taken < kBatchBytes / 4 ? gleaner_libgc_allocate(Kind::scanned, last_byte, 1, cursor) : nullptr;
       if (next == nullptr) break;
     }
     *static_cast<void**>(last) = next;
@@ -100,7 +100,7 @@ Kind kind_numbered(int number) {
 
 void* allocate_counted(Kind kind, Bytes bytes, Bytes alignment) {
   void* object = allocate_slowly(kind, bytes, alignment, 0);
-  if (kind >= Kind::uncollectable) count_by_hand(0, 0, guest::gleaner_guest_find(object).size);
+  if (kind >= Kind::uncollectable) count_by_hand(0, 0, abi::gleaner_libgc_find(object).size);
   return object;
 }
 
@@ -121,7 +121,7 @@ void* allocate_counted(Kind kind, Bytes bytes, Bytes alignment) {
 }
 
 void* reallocate(void* old, Bytes bytes) {
-  const Object object = guest::gleaner_guest_find(old);
+  const Object object = abi::gleaner_libgc_find(old);
   if (!object || object.start != Address::of(old)) {
     platform::warn("invalid GC_realloc(%p): no object from libgc.so.1 starts there; it fails", old);
     return nullptr;
@@ -129,9 +129,9 @@ void* reallocate(void* old, Bytes bytes) {
   const Bytes last_byte = saturating_sub(bytes, unneeded_spare);
   Bytes size = object.size;
   const bool fits = last_byte < size && (bytes >= size / 2 || size <= 4 * detail::smallest_slot);
-  if (fits || (object.kind <= Kind::scanned && guest::gleaner_guest_resize(old, last_byte))) {
+  if (fits || (object.kind <= Kind::scanned && abi::gleaner_libgc_resize(old, last_byte))) {
     // What a later growth uncovers must be zero. Only a large object changes its size here, and then it is exact.
-    if (!fits) size = guest::gleaner_guest_find(old).size;
+    if (!fits) size = abi::gleaner_libgc_find(old).size;
     if (object.kind != Kind::pointer_free) std::memset((object.start + bytes).as(), 0, size - bytes);
     return old;
   }
@@ -164,7 +164,7 @@ void* allocate(Kind kind, Bytes bytes, Bytes alignment) {
 
 void release(void* pointer) {
   if (pointer == nullptr) return;
-  const Object object = guest::gleaner_guest_release(pointer);
+  const Object object = abi::gleaner_libgc_release(pointer);
   if (!object) return;
   if (object.size <= detail::largest_slot && object.kind <= Kind::uncollectable && has_free_lists()) [[likely]] {
     const FreeLists::Pushed pushed = free_lists->push(object);
@@ -251,13 +251,13 @@ GLEANER_EXPORT void* GC_realloc(void* old, Bytes bytes) {
 }
 
 GLEANER_EXPORT void* GC_base(void* pointer) {
-  const Object object = guest::gleaner_guest_find(pointer);
+  const Object object = abi::gleaner_libgc_find(pointer);
   return object ? object.start.as() : nullptr;
 }
-GLEANER_EXPORT int GC_is_heap_ptr(const void* pointer) { return guest::gleaner_guest_find(pointer) ? 1 : 0; }
-GLEANER_EXPORT Bytes GC_size(const void* object) { return guest::gleaner_guest_find(object).size; }
+GLEANER_EXPORT int GC_is_heap_ptr(const void* pointer) { return abi::gleaner_libgc_find(pointer) ? 1 : 0; }
+GLEANER_EXPORT Bytes GC_size(const void* object) { return abi::gleaner_libgc_find(object).size; }
 GLEANER_EXPORT int GC_get_kind_and_size(const void* pointer, Bytes* size) {
-  const Object object = guest::gleaner_guest_find(pointer);
+  const Object object = abi::gleaner_libgc_find(pointer);
   if (size != nullptr) *size = object.size;
   return static_cast<int>(object.kind);
 }

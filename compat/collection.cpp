@@ -3,8 +3,8 @@
 #include <initializer_list>
 
 #include "compat/layer.hpp"
-#include "platform/context.hpp"
 #include "platform/sync.hpp"
+#include "platform/x86_64/context.hpp"
 
 extern "C" {
 gleaner::Word GC_gc_no = 0;
@@ -51,8 +51,8 @@ void report(std::initializer_list<Progress> steps) {
 
 class [[nodiscard]] AllocationLocked {
  public:
-  AllocationLocked() { guest::gleaner_guest_lock(); }
-  ~AllocationLocked() { guest::gleaner_guest_unlock(); }
+  AllocationLocked() { abi::gleaner_libgc_lock(); }
+  ~AllocationLocked() { abi::gleaner_libgc_unlock(); }
   AllocationLocked(const AllocationLocked&) = delete;
   AllocationLocked& operator=(const AllocationLocked&) = delete;
 };
@@ -64,7 +64,7 @@ class [[nodiscard]] AllocationLocked {
     const AllocationLocked locked;
     if (stop() != 0) return false;
   }
-  const bool happened = guest::gleaner_guest_collect(unmap);
+  const bool happened = abi::gleaner_libgc_collect(unmap);
   attend();
   return happened;
 }
@@ -115,7 +115,7 @@ void attend() {
   }
   if (GC_full_freq != kUsualFullFrequency && settings.incremental && !settings.no_automatic &&
       runtime_link.young_in_a_row >= static_cast<std::uint64_t>(std::max(GC_full_freq, 1))) {
-    guest::gleaner_guest_collect(false);
+    abi::gleaner_libgc_collect(false);
   }
   if (const auto on_resize = GC_on_heap_resize) {
     if (const Bytes size = heap_size(); reported_heap_size.exchange(size) != size) on_resize(size);
@@ -128,7 +128,7 @@ GLEANER_EXPORT void GC_gcollect_and_unmap() { collect(never_stop, true); }
 GLEANER_EXPORT int GC_try_to_collect(StopFunction stop) { return collect(stop, settings.unmap_on_collect) ? 1 : 0; }
 GLEANER_EXPORT int GC_collect_a_little() {
   ensure_started();
-  const bool more = guest::gleaner_guest_collect_a_little();
+  const bool more = abi::gleaner_libgc_collect_a_little();
   attend();
   return more ? 1 : 0;
 }
@@ -153,19 +153,19 @@ GLEANER_EXPORT unsigned long GC_get_full_gc_total_time() {
   return std::chrono::duration_cast<std::chrono::milliseconds>(whole_heap_time).count();
 }
 
-GLEANER_EXPORT void GC_alloc_lock() { guest::gleaner_guest_lock(); }
-GLEANER_EXPORT void GC_alloc_unlock() { guest::gleaner_guest_unlock(); }
+GLEANER_EXPORT void GC_alloc_lock() { abi::gleaner_libgc_lock(); }
+GLEANER_EXPORT void GC_alloc_unlock() { abi::gleaner_libgc_unlock(); }
 GLEANER_EXPORT void* GC_call_with_alloc_lock(void* (*function)(void*), void* data) {
   const AllocationLocked locked;
   return function(data);
 }
 
-GLEANER_EXPORT void GC_add_roots(void* low, void* high) { guest::gleaner_guest_add_roots(between(low, high)); }
-GLEANER_EXPORT void GC_remove_roots(void* low, void* high) { guest::gleaner_guest_remove_roots(between(low, high)); }
+GLEANER_EXPORT void GC_add_roots(void* low, void* high) { abi::gleaner_libgc_add_roots(between(low, high)); }
+GLEANER_EXPORT void GC_remove_roots(void* low, void* high) { abi::gleaner_libgc_remove_roots(between(low, high)); }
 GLEANER_EXPORT void GC_clear_roots() { GC_remove_roots(nullptr, Address(~Word{0}).as()); }
 GLEANER_EXPORT void GC_exclude_static_roots(void* low, void* high) {
-  guest::gleaner_guest_exclude_roots(between(low, high));
+  abi::gleaner_libgc_exclude_roots(between(low, high));
 }
-GLEANER_EXPORT void GC_clear_exclusion_table() { guest::gleaner_guest_clear_exclusions(); }
+GLEANER_EXPORT void GC_clear_exclusion_table() { abi::gleaner_libgc_clear_exclusions(); }
 
 }  // namespace gleaner::libgc

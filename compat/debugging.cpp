@@ -59,7 +59,7 @@ void* allocate_labelled(Kind kind, Bytes bytes, const char* file, int line) {
   if (__builtin_add_overflow(bytes, kLeastGuard + sizeof(Label), &padded)) return GC_oom_fn(bytes);
   if (!any_debug_objects()) runtime_link.zeroes_everything = true;
   void* memory = allocate(kind, padded);
-  const Object object = guest::gleaner_guest_find(memory);
+  const Object object = abi::gleaner_libgc_find(memory);
   if (!object || object.size < padded) return memory;
   Label& label = label_of(object) = {{}, line, bytes, 0};
   const std::string_view name = file != nullptr ? file : "?";
@@ -72,7 +72,7 @@ void* allocate_labelled(Kind kind, Bytes bytes, const char* file, int line) {
 }
 
 void release_labelled(void* pointer) {
-  if (const Object object = guest::gleaner_guest_find(pointer); is_labelled(object)) {
+  if (const Object object = abi::gleaner_libgc_find(pointer); is_labelled(object)) {
     check(object);
     __atomic_store_n(&label_of(object).seal, 0, __ATOMIC_RELEASE);
   }
@@ -89,7 +89,7 @@ char* duplicate_labelled(const char* text, Bytes length, const char* file, int l
 }  // namespace
 
 void check_debug_objects() {
-  if (any_debug_objects()) guest::gleaner_guest_for_each_object(check);
+  if (any_debug_objects()) abi::gleaner_libgc_for_each_object(check);
 }
 
 #define GLEANER_DEBUG_FORM(suffix, kind)                                                  \
@@ -118,7 +118,7 @@ GLEANER_EXPORT void GC_debug_free(void* object) { release_labelled(object); }
 
 GLEANER_EXPORT void* GC_debug_realloc(void* old, Bytes bytes, const char* file, int line) {
   if (old == nullptr) return allocate_labelled(Kind::scanned, bytes, file, line);
-  const Object object = guest::gleaner_guest_find(old);
+  const Object object = abi::gleaner_libgc_find(old);
   if (!object || object.start != Address::of(old)) fail("GC_debug_realloc: no object from libgc.so.1 starts there");
   void* moved = nullptr;
   if (bytes != 0) {
@@ -137,7 +137,7 @@ GLEANER_EXPORT void* GC_debug_realloc_replacement(void* old, Bytes bytes) {
 GLEANER_EXPORT Bytes GC_get_debug_header_size() { return 0; }
 
 GLEANER_EXPORT void* GC_same_obj(void* pointer, void* other) {
-  const Object first = guest::gleaner_guest_find(pointer), second = guest::gleaner_guest_find(other);
+  const Object first = abi::gleaner_libgc_find(pointer), second = abi::gleaner_libgc_find(other);
   if ((first || second) && first.start != second.start) fail("GC_same_obj: the pointers are not in the same object");
   return pointer;
 }
@@ -149,7 +149,7 @@ GLEANER_EXPORT void* GC_post_incr(char** pointer, std::ptrdiff_t step) {
 }
 
 GLEANER_EXPORT void* GC_is_visible(void* pointer) {
-  const Kind kind = guest::gleaner_guest_find(pointer).kind;
+  const Kind kind = abi::gleaner_libgc_find(pointer).kind;
   if (kind == Kind::pointer_free || kind == Kind::uncollectable_pointer_free)
     fail("GC_is_visible: the address is in a pointer-free object");
   return pointer;

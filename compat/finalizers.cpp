@@ -7,10 +7,10 @@
 namespace gleaner::libgc {
 namespace {
 
-using guest::LinkKind;
-using guest::LinkResult;
-using guest::Order;
-using FinalizerFunction = decltype(guest::Finalizer::run);
+using abi::LinkKind;
+using abi::LinkResult;
+using abi::Order;
+using FinalizerFunction = decltype(abi::Finalizer::run);
 
 /// Finalizers often stand for scarce resources, so each brings the next collection nearer, by at most this much.
 constexpr Bytes kHeaviestFinalizer = 256;
@@ -22,7 +22,7 @@ constinit std::atomic<std::uint64_t> notified_after{0};
 [[gnu::noinline]] int run_finalizers() {
   const Address outer = std::exchange(finalizing_frame, Address::of(__builtin_frame_address(0)));
   int count = 0;
-  for (guest::Finalization next{}; gleaner_guest_take_finalization(&next); ++count)
+  for (abi::Finalization next{}; gleaner_libgc_take_finalization(&next); ++count)
     next.finalizer.run(next.object, next.finalizer.data);
   finalizing_frame = outer;
   return count;
@@ -31,8 +31,8 @@ constinit std::atomic<std::uint64_t> notified_after{0};
 template <Order Wanted>
 void register_finalizer(void* object, FinalizerFunction run, void* data, FinalizerFunction* old_run, void** old_data) {
   ensure_started();
-  const guest::Finalizer old = gleaner_guest_set_finalizer(object, {run, data}, Wanted,
-                                                           std::min(settings.bytes_per_finalizer, kHeaviestFinalizer));
+  const abi::Finalizer old = gleaner_libgc_set_finalizer(object, {run, data}, Wanted,
+                                                         std::min(settings.bytes_per_finalizer, kHeaviestFinalizer));
   if (old_run != nullptr) *old_run = old.run;
   if (old_data != nullptr) *old_data = old.data;
 }
@@ -43,7 +43,7 @@ bool is_unscanned(void** link) {
     fail("a disappearing link must be an aligned word");
   ensure_started();
   dl_find_object found;
-  return !guest::gleaner_guest_find(link) && _dl_find_object(link, &found) != 0 &&
+  return !abi::gleaner_libgc_find(link) && _dl_find_object(link, &found) != 0 &&
          !own_stack().contains(Address::of(link));
 }
 
@@ -52,19 +52,19 @@ Status status_of(LinkResult result) {
 }
 
 Status add_link(LinkKind kind, void** link, const void* target) {
-  return status_of(gleaner_guest_add_link(kind, link, target, is_unscanned(link)));
+  return status_of(gleaner_libgc_add_link(kind, link, target, is_unscanned(link)));
 }
 Status move_link(LinkKind kind, void** from, void** to) {
-  return status_of(gleaner_guest_move_link(kind, from, to, is_unscanned(to)));
+  return status_of(gleaner_libgc_move_link(kind, from, to, is_unscanned(to)));
 }
 int remove_link(LinkKind kind, void** link) {
-  return gleaner_guest_remove_link(kind, link) == LinkResult::done ? 1 : 0;
+  return gleaner_libgc_remove_link(kind, link) == LinkResult::done ? 1 : 0;
 }
 
 }  // namespace
 
 void offer_finalizers() {
-  if (guest::gleaner_guest_holds_lock()) return;
+  if (abi::gleaner_libgc_holds_lock()) return;
   if (GC_finalize_on_demand == 0) {
     // A finalizer that allocates would otherwise start the next one, without end.
     if (Address::of(__builtin_frame_address(0)) >= finalizing_frame || !finalizing_frame) run_finalizers();
@@ -93,14 +93,14 @@ GLEANER_EXPORT int GC_should_invoke_finalizers() { return runtime_link.finalizat
 GLEANER_EXPORT int GC_invoke_finalizers() { return GC_should_invoke_finalizers() != 0 ? run_finalizers() : 0; }
 GLEANER_EXPORT void GC_finalize_all() {
   GC_invoke_finalizers();
-  while (guest::gleaner_guest_queue_all_finalizers()) run_finalizers();
+  while (abi::gleaner_libgc_queue_all_finalizers()) run_finalizers();
 }
 
 GLEANER_EXPORT int GC_general_register_disappearing_link(void** link, const void* target) {
   return add_link(LinkKind::brief, link, target);
 }
 GLEANER_EXPORT int GC_register_disappearing_link(void** link) {
-  const Object holder = guest::gleaner_guest_find(link);
+  const Object holder = abi::gleaner_libgc_find(link);
   if (!holder) fail("GC_register_disappearing_link: the link is not inside a collected object");
   return add_link(LinkKind::brief, link, holder.start.as());
 }

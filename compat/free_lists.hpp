@@ -66,7 +66,7 @@ class FreeLists {
     const unsigned size_class = detail::class_above[bytes / detail::smallest_slot];
     const Bytes size = detail::slot_sizes[size_class];
     std::array<Address, 32> objects;
-    const unsigned count = guest::gleaner_guest_allocate_uncollectables(
+    const unsigned count = abi::gleaner_libgc_allocate_uncollectables(
         bytes, objects.data(), static_cast<unsigned>(std::min(objects.size(), 2_KiB / size)));
     for (const Address object : std::span(objects).first(count)) link(Kind::uncollectable, size_class, object);
     uncollectable_held_ += count * size;

@@ -6,7 +6,7 @@
 
 #include <atomic>
 
-#include "runtime/guest_abi.hpp"
+#include "libgc/abi.hpp"
 
 #define GLEANER_EXPORT extern "C" GLEANER_API
 
@@ -27,13 +27,13 @@ extern void (*GC_on_abort)(const char*);
 
 namespace gleaner::libgc {
 
-using guest::Kind;
-using guest::Object;
+using abi::Kind;
+using abi::Object;
 
 /// Boehm's result codes.
 enum Status : int { kSuccess = 0, kDuplicate = 1, kUnimplemented = 3, kNotFound = 4 };
 
-extern constinit guest::Link runtime_link;
+extern constinit abi::Link runtime_link;
 
 // start.cpp
 extern constinit std::atomic<bool> is_started;
@@ -58,7 +58,7 @@ struct Settings {
   Bytes bytes_per_finalizer = 10000;
 };
 extern constinit Settings settings;
-guest::Wishes current_wishes();
+abi::Settings current_settings();
 /// Tells the runtime, if anything has changed.
 void pass_on_settings();
 

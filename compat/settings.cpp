@@ -28,23 +28,24 @@ struct TimeLimit {
 
 constinit Settings settings{};
 
-guest::Wishes current_wishes() {
+abi::Settings current_settings() {
   using namespace std::chrono_literals;
-  guest::Wishes wishes{.min_heap = settings.initial_heap, .max_heap = settings.max_heap, .workers = settings.markers};
+  abi::Settings runtime_settings{
+      .min_heap = settings.initial_heap, .max_heap = settings.max_heap, .workers = settings.markers};
   if (settings.incremental && GC_time_limit < kNoTimeLimit) {
-    wishes.max_pause =
+    runtime_settings.max_pause =
         std::max<Duration>(std::chrono::milliseconds(GC_time_limit) + Duration(settings.time_limit_nanoseconds), 10us);
   }
   // A heap that is not to grow is collected twice as often.
   const Word divisor = std::max<Word>(GC_free_space_divisor, 1) * (GC_dont_expand != 0 ? 2 : 1);
-  wishes.headroom = static_cast<double>(kUsualDivisor) / static_cast<double>(divisor);
-  return wishes;
+  runtime_settings.headroom = static_cast<double>(kUsualDivisor) / static_cast<double>(divisor);
+  return runtime_settings;
 }
 
 void pass_on_settings() {
   if (!is_started) return;
-  const guest::Wishes wishes = current_wishes();
-  gleaner_guest_wish(&wishes);
+  const abi::Settings runtime_settings = current_settings();
+  gleaner_libgc_configure(&runtime_settings);
 }
 
 #define GLEANER_SETTING(name, variable)                                  \

@@ -8,7 +8,7 @@
 #include "compat/layer.hpp"
 #include "platform/launch.hpp"
 #include "platform/message.hpp"
-#include "runtime/option_parser.hpp"
+#include "runtime/base/option_parser.hpp"
 
 extern "C" GLEANER_API void* first_stack_end asm("__libc_stack_end");
 
@@ -73,20 +73,20 @@ void start_once() {
   unneeded_spare = GC_all_interior_pointers != 0 ? 0 : 1;
   if (GC_stackbottom == nullptr) GC_stackbottom = static_cast<char*>(first_stack_end);
   runtime_link.disabled = &GC_dont_gc;
-  const guest::Wishes wishes = current_wishes();
-  gleaner_guest_attach(&runtime_link, &wishes, log_path());
+  const abi::Settings runtime_settings = current_settings();
+  gleaner_libgc_attach(&runtime_link, &runtime_settings, log_path());
   is_started.store(true, std::memory_order_release);
 }
 
 }  // namespace
 
-constinit guest::Link runtime_link{.types = {array_type(0, []() noexcept { return "GC_malloc_atomic"; }),
-                                             array_type(detail::scanned, []() noexcept { return "GC_malloc"; }),
-                                             array_type(0, []() noexcept { return "GC_malloc_atomic_uncollectable"; })},
-                                   .disabled = nullptr,
-                                   .allows_automatic = allows_automatic,
-                                   .before_pause = before_pause,
-                                   .after_pause = after_pause};
+constinit abi::Link runtime_link{.types = {array_type(0, []() noexcept { return "GC_malloc_atomic"; }),
+                                           array_type(detail::scanned, []() noexcept { return "GC_malloc"; }),
+                                           array_type(0, []() noexcept { return "GC_malloc_atomic_uncollectable"; })},
+                                 .disabled = nullptr,
+                                 .allows_automatic = allows_automatic,
+                                 .before_pause = before_pause,
+                                 .after_pause = after_pause};
 
 constinit std::atomic<bool> is_started{false};
 

@@ -28,13 +28,13 @@ Bytes raise_to(std::atomic<Bytes>& most, Bytes value) {
 }
 
 /// What GC_expand_hp promised counts as free heap, though no page of it is touched before it is needed.
-Bytes size_of(const guest::Usage& usage) { return std::max(usage.held, settings.initial_heap); }
+Bytes size_of(const abi::Usage& usage) { return std::max(usage.held, settings.initial_heap); }
 
 Profile profile() {
   ensure_started();
   flush_counts();
   const Bytes allocated_before = allocated_then, reclaimed_before = reclaimed_then, freed_before = freed_then;
-  const guest::Usage usage = guest::gleaner_guest_usage();
+  const abi::Usage usage = abi::gleaner_libgc_usage();
   const Bytes size = size_of(usage);
   const Bytes obtained = raise_to(most_held, size);
   const Bytes unmapped = obtained - size;
@@ -56,7 +56,7 @@ Profile profile() {
 
 Bytes heap_size() {
   ensure_started();
-  return size_of(guest::gleaner_guest_usage());
+  return size_of(abi::gleaner_libgc_usage());
 }
 
 void count_by_hand(Bytes freed, Bytes reused, Bytes uncollectable_change) {
@@ -65,7 +65,7 @@ void count_by_hand(Bytes freed, Bytes reused, Bytes uncollectable_change) {
   if (reused != 0) reused_by_hand.fetch_add(reused, std::memory_order_relaxed);
 }
 
-void note_collection_start() { reclaimed_then = guest::gleaner_guest_usage().reclaimed; }
+void note_collection_start() { reclaimed_then = abi::gleaner_libgc_usage().reclaimed; }
 
 void note_collection_end() {
   const Profile now = profile();

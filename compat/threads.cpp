@@ -74,15 +74,15 @@ Range own_stack() {
 
 GLEANER_EXPORT void GC_start_mark_threads() {
   ensure_started();
-  guest::gleaner_guest_start_workers();
-  GC_parallel = static_cast<int>(guest::gleaner_guest_usage().workers) - 1;
+  abi::gleaner_libgc_start_workers();
+  GC_parallel = static_cast<int>(abi::gleaner_libgc_usage().workers) - 1;
 }
 GLEANER_EXPORT int GC_get_parallel() { return GC_parallel; }
 
 /// The markers start by themselves once the heap is big enough to need them.
 GLEANER_EXPORT void GC_allow_register_threads() {
   ensure_started();
-  GC_parallel = static_cast<int>(guest::gleaner_guest_usage().workers) - 1;
+  GC_parallel = static_cast<int>(abi::gleaner_libgc_usage().workers) - 1;
 }
 
 GLEANER_EXPORT int GC_thread_is_registered() { return is_registered() ? 1 : 0; }
@@ -121,7 +121,7 @@ GLEANER_EXPORT void* GC_do_blocking(Work work, void* argument) {
   return result;
 }
 GLEANER_EXPORT void* GC_call_with_gc_active(Work work, void* argument) {
-  guest::gleaner_guest_leave_safe_region();
+  abi::gleaner_libgc_leave_safe_region();
   return work(argument);
 }
 
@@ -152,8 +152,8 @@ GLEANER_EXPORT void GC_set_thr_restart_signal(int /*signal*/) {}
 
 // Where the runtime comes after libc, its wrappers are bypassed. It mends interrupted calls without them, but these two
 // would fail for the threads that it starts.
-GLEANER_EXPORT int unshare(int flags) noexcept { return guest::gleaner_guest_call_alone(SYS_unshare, flags, 0); }
-GLEANER_EXPORT int setns(int file, int kind) noexcept { return guest::gleaner_guest_call_alone(SYS_setns, file, kind); }
+GLEANER_EXPORT int unshare(int flags) noexcept { return abi::gleaner_libgc_call_alone(SYS_unshare, flags, 0); }
+GLEANER_EXPORT int setns(int file, int kind) noexcept { return abi::gleaner_libgc_call_alone(SYS_setns, file, kind); }
 
 // The runtime's own fork handlers are always installed, and Boehm's contract makes these empty in that case.
 GLEANER_EXPORT void GC_set_handle_fork(int /*mode*/) {}

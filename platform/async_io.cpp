@@ -5,8 +5,8 @@
 #include "platform/descriptor.hpp"
 #include "platform/lines.hpp"
 #include "platform/mappings.hpp"
-#include "platform/syscall.hpp"
 #include "platform/text.hpp"
+#include "platform/x86_64/syscall.hpp"
 
 namespace gleaner::platform {
 namespace {

@@ -10,9 +10,9 @@
 #include <atomic>
 #include <cerrno>
 
-#include "platform/syscall.hpp"
 #include "platform/text.hpp"
 #include "platform/units.hpp"
+#include "platform/x86_64/syscall.hpp"
 
 namespace gleaner::platform {
 namespace {

@@ -3,8 +3,8 @@
 #include <cerrno>
 
 #include "platform/descriptor.hpp"
-#include "platform/syscall.hpp"
 #include "platform/text.hpp"
+#include "platform/x86_64/syscall.hpp"
 
 namespace gleaner::platform {
 namespace {

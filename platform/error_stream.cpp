@@ -6,7 +6,7 @@
 
 #include <initializer_list>
 
-#include "platform/syscall.hpp"
+#include "platform/x86_64/syscall.hpp"
 
 namespace gleaner::platform {
 namespace {

@@ -5,8 +5,8 @@
 
 #include "platform/pages.hpp"
 #include "platform/seccomp.hpp"
-#include "platform/syscall.hpp"
-#include "platform/valgrind.hpp"
+#include "platform/x86_64/syscall.hpp"
+#include "platform/x86_64/valgrind.hpp"
 
 namespace gleaner::platform {
 namespace {

@@ -13,7 +13,7 @@
 #include "platform/libc_calls.hpp"
 #include "platform/pagemap.hpp"
 #include "platform/sync.hpp"
-#include "platform/syscall.hpp"
+#include "platform/x86_64/syscall.hpp"
 
 namespace gleaner::platform {
 namespace {

@@ -8,7 +8,7 @@
 #include "platform/message.hpp"
 #include "platform/own_memory.hpp"
 #include "platform/pages.hpp"
-#include "platform/syscall.hpp"
+#include "platform/x86_64/syscall.hpp"
 
 using namespace gleaner;
 using namespace gleaner::platform;

@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "platform/syscall.hpp"
 #include "platform/units.hpp"
+#include "platform/x86_64/syscall.hpp"
 
 /// Set by the loader: the first stack's argc, which argv and the environment follow.
 extern "C" [[gnu::visibility("default")]] long* initial_stack asm("__libc_stack_end");

@@ -3,9 +3,9 @@
 #include <array>
 
 #include "platform/descriptor.hpp"
-#include "platform/syscall.hpp"
 #include "platform/text.hpp"
 #include "platform/units.hpp"
+#include "platform/x86_64/syscall.hpp"
 
 namespace gleaner::platform {
 

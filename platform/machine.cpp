@@ -9,8 +9,8 @@
 #include "platform/descriptor.hpp"
 #include "platform/extent.hpp"
 #include "platform/pages.hpp"
-#include "platform/syscall.hpp"
 #include "platform/text.hpp"
+#include "platform/x86_64/syscall.hpp"
 
 namespace gleaner::platform {
 namespace {

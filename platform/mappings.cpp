@@ -5,9 +5,9 @@
 
 #include "platform/lines.hpp"
 #include "platform/spare_descriptor.hpp"
-#include "platform/syscall.hpp"
 #include "platform/text.hpp"
-#include "platform/valgrind.hpp"
+#include "platform/x86_64/syscall.hpp"
+#include "platform/x86_64/valgrind.hpp"
 
 namespace gleaner::platform {
 namespace {

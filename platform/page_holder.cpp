@@ -10,7 +10,7 @@
 #include "platform/own_memory.hpp"
 #include "platform/pagemap.hpp"
 #include "platform/pages.hpp"
-#include "platform/syscall.hpp"
+#include "platform/x86_64/syscall.hpp"
 
 namespace gleaner::platform {
 namespace {

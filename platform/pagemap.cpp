@@ -12,8 +12,8 @@
 #include "platform/descriptor.hpp"
 #include "platform/kernel_version.hpp"
 #include "platform/seccomp.hpp"
-#include "platform/syscall.hpp"
-#include "platform/valgrind.hpp"
+#include "platform/x86_64/syscall.hpp"
+#include "platform/x86_64/valgrind.hpp"
 
 namespace gleaner::platform::pagemap {
 namespace {

@@ -8,9 +8,9 @@
 #include <atomic>
 
 #include "platform/descriptor.hpp"
-#include "platform/syscall.hpp"
 #include "platform/text.hpp"
-#include "platform/valgrind.hpp"
+#include "platform/x86_64/syscall.hpp"
+#include "platform/x86_64/valgrind.hpp"
 
 namespace gleaner::platform {
 namespace {

@@ -9,8 +9,8 @@
 
 #include "platform/descriptor.hpp"
 #include "platform/pagemap.hpp"
-#include "platform/syscall.hpp"
-#include "platform/valgrind.hpp"
+#include "platform/x86_64/syscall.hpp"
+#include "platform/x86_64/valgrind.hpp"
 
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming): the toolchain's names.
 extern "C" {

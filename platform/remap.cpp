@@ -3,7 +3,7 @@
 #include <cerrno>
 
 #include "platform/pages.hpp"
-#include "platform/syscall.hpp"
+#include "platform/x86_64/syscall.hpp"
 
 namespace gleaner::platform {
 namespace {

@@ -16,8 +16,8 @@
 #include "platform/descriptor.hpp"
 #include "platform/process_layout.hpp"
 #include "platform/signals.hpp"
-#include "platform/syscall.hpp"
 #include "platform/threads.hpp"
+#include "platform/x86_64/syscall.hpp"
 
 namespace gleaner::platform::seccomp {
 namespace {

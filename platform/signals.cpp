@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "platform/syscall.hpp"
+#include "platform/x86_64/syscall.hpp"
 
 namespace gleaner::platform {
 namespace {

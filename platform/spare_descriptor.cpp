@@ -8,9 +8,9 @@
 #include "platform/seccomp.hpp"
 #include "platform/signals.hpp"
 #include "platform/sync.hpp"
-#include "platform/syscall.hpp"
 #include "platform/threads.hpp"
-#include "platform/valgrind.hpp"
+#include "platform/x86_64/syscall.hpp"
+#include "platform/x86_64/valgrind.hpp"
 
 namespace gleaner::platform {
 namespace {

@@ -9,8 +9,8 @@
 
 #include "platform/function_ref.hpp"
 #include "platform/mappings.hpp"
-#include "platform/registers.hpp"
 #include "platform/units.hpp"
+#include "platform/x86_64/registers.hpp"
 
 namespace gleaner::platform {
 

@@ -5,7 +5,7 @@
 #include <ctime>
 
 #include "platform/seccomp.hpp"
-#include "platform/syscall.hpp"
+#include "platform/x86_64/syscall.hpp"
 
 namespace gleaner::platform {
 

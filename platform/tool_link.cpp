@@ -15,7 +15,7 @@
 
 #include "platform/launch.hpp"
 #include "platform/signals.hpp"
-#include "platform/syscall.hpp"
+#include "platform/x86_64/syscall.hpp"
 
 /// glibc's clone, under the name that no wrapper takes.
 extern "C" int plain_clone(int (*body)(void*), void* stack, int flags, void* argument, ...) asm("__clone");

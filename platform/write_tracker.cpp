@@ -11,8 +11,8 @@
 
 #include "platform/descriptor.hpp"
 #include "platform/pagemap.hpp"
-#include "platform/syscall.hpp"
-#include "platform/valgrind.hpp"
+#include "platform/x86_64/syscall.hpp"
+#include "platform/x86_64/valgrind.hpp"
 
 namespace gleaner::platform::write_tracker {
 namespace {

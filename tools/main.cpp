@@ -1,7 +1,7 @@
 // The gleaner command: parses the arguments and runs one of the registered subcommands.
 #include <iostream>
 
-#include "runtime/option_words.hpp"
+#include "runtime/base/option_words.hpp"
 #include "tools/command.hpp"
 #include "tools/option_flags.hpp"
 

@@ -5,7 +5,7 @@
 #include <iomanip>
 #include <sstream>
 
-#include "runtime/option_words.hpp"
+#include "runtime/base/option_words.hpp"
 #include "tools/inspect/actions.hpp"
 
 namespace gleaner::tools {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/option_parser.hpp"
+#include "runtime/base/option_parser.hpp"
 #include "tools/command.hpp"
 
 namespace gleaner::tools {

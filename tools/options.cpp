@@ -3,7 +3,7 @@
 #include <iostream>
 #include <memory>
 
-#include "runtime/option_parser.hpp"
+#include "runtime/base/option_parser.hpp"
 #include "tools/command.hpp"
 
 namespace gleaner::tools {

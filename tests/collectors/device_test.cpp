@@ -7,7 +7,7 @@
 #include <functional>
 #include <semaphore>
 
-#include "platform/syscall.hpp"
+#include "platform/x86_64/syscall.hpp"
 #include "tests/collectors/stepper.hpp"
 #include "tests/support/collecting.hpp"
 #include "tests/support/rerun.hpp"

@@ -1,10 +1,10 @@
 #include "tests/collectors/stepper.hpp"
 
-#include "collectors/cards.hpp"
-#include "collectors/cycle.hpp"
-#include "collectors/driver.hpp"
-#include "collectors/schedule.hpp"
-#include "collectors/young.hpp"
+#include "collectors/collections/cycle.hpp"
+#include "collectors/collections/young.hpp"
+#include "collectors/control/driver.hpp"
+#include "collectors/control/schedule.hpp"
+#include "collectors/phases/cards.hpp"
 
 namespace gleaner::test {
 
@@ -39,6 +39,6 @@ bool step_young() {
 
 bool is_precleaning() { return cycle::is_precleaning(); }
 
-bool allocates_marked() { return (heap.new_life & life::kWhite) == 0; }
+bool allocates_marked() { return (heap.new_state & slot_state::kWhite) == 0; }
 
 }  // namespace gleaner::test

@@ -5,7 +5,7 @@ add_executable(roots_workload workload.cpp)
 target_link_libraries(roots_workload PRIVATE gleaner gleaner_headers Threads::Threads)
 
 # Every system call that the runtime makes for itself, so that a new one is made to fail too.
-file(GLOB call_sources ${PROJECT_SOURCE_DIR}/platform/*.?pp ${PROJECT_SOURCE_DIR}/runtime/*.?pp)
+file(GLOB_RECURSE call_sources ${PROJECT_SOURCE_DIR}/platform/*.?pp ${PROJECT_SOURCE_DIR}/runtime/*.?pp)
 foreach(source IN LISTS call_sources)
   file(READ ${source} text)
   string(REGEX MATCHALL "raw_syscall\\([ \n]*SYS_[a-z0-9_]+" found "${text}")
@@ -19,7 +19,7 @@ file(CONFIGURE OUTPUT runtime_calls.inc CONTENT "${calls}")
 gleaner_test_program(
   roots_test UNITY
   SOURCES fiber_test.cpp hostile_test.cpp memory_test.cpp platform_test.cpp register_test.cpp tracking_test.cpp
-          ${PROJECT_SOURCE_DIR}/runtime/settled_roots.cpp
+          ${PROJECT_SOURCE_DIR}/runtime/roots/clean_roots.cpp
   LIBRARIES gleaner gleaner_platform ${CMAKE_DL_LIBS})
 target_include_directories(roots_test PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_compile_definitions(roots_test PRIVATE ROOTS_PLUGIN="$<TARGET_FILE:roots_plugin>"

@@ -25,7 +25,7 @@
 #include <cstring>
 #include <string_view>
 
-#include "platform/syscall.hpp"
+#include "platform/x86_64/syscall.hpp"
 
 namespace mishaps {
 

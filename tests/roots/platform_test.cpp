@@ -10,14 +10,14 @@
 #include <fstream>
 #include <random>
 
-#include "platform/context.hpp"
 #include "platform/descriptor.hpp"
 #include "platform/machine.hpp"
 #include "platform/process_layout.hpp"
 #include "platform/stack_walk.hpp"
 #include "platform/write_tracker.hpp"
-#include "runtime/range_set.hpp"
-#include "runtime/settled_roots.hpp"
+#include "platform/x86_64/context.hpp"
+#include "runtime/base/range_set.hpp"
+#include "runtime/roots/clean_roots.hpp"
 #include "tests/roots/support.hpp"
 
 namespace gleaner::platform {
@@ -165,7 +165,7 @@ TEST(StackWalk, DoesNotTrustAReturnAddressThatAnotherCallLeft) {
   EXPECT_FALSE(is_proven_on_entry_to(reinterpret_cast<Word>(&is_proven_here)));
 }
 
-TEST(SettledRoots, EachScopeLeavesOutOnlyWhatItMay) {
+TEST(CleanRoots, EachScopeLeavesOutOnlyWhatItMay) {
   using runtime::RootScope;
   if (const char* failure = write_tracker::open()) GTEST_SKIP() << failure;
   constexpr Bytes kSize = 2_MiB;
@@ -179,7 +179,7 @@ TEST(SettledRoots, EachScopeLeavesOutOnlyWhatItMay) {
     static constinit runtime::RangeSet left_out;
     left_out.clear();
     EXPECT_EQ(walked_mappings.read(false), nullptr);
-    runtime::leave_out_settled(scope, walked_mappings, left_out);
+    runtime::leave_out_clean(scope, walked_mappings, left_out);
     std::vector<Range> runs;
     left_out.for_each_outside(area, [&](Range run) { runs.push_back(run); });
     return runs;
@@ -194,7 +194,7 @@ TEST(SettledRoots, EachScopeLeavesOutOnlyWhatItMay) {
   const std::array roots{runtime::Root{area, runtime::RootKind::mapping, 0, {}}};
 
   EXPECT_EQ(listed(RootScope::young), std::vector{area});
-  runtime::settle(roots, walked_mappings, nothing, [&](Range judged) {
+  runtime::protect_clean_pages(roots, walked_mappings, nothing, [&](Range judged) {
     return judged == Range{page(2).begin - runtime::kSeamBytes, page(2).end + runtime::kSeamBytes};
   });
   page(4).begin.store(2);
@@ -206,7 +206,7 @@ TEST(SettledRoots, EachScopeLeavesOutOnlyWhatItMay) {
   ASSERT_TRUE(set_protection(last, PROT_NONE));
   // Counts the offsets at which a whole word was seen, leaving out the one that two pieces share.
   Bytes offsets = 0;
-  while (runtime::read_settled_roots([&](Range copy) { offsets += copy.size() - sizeof(Word); })) {
+  while (runtime::read_clean_roots([&](Range copy) { offsets += copy.size() - sizeof(Word); })) {
   }
   EXPECT_EQ(offsets, kSize - 3 * kPageBytes - 3 * sizeof(Word)) << "three runs, whose pieces overlap";
   page(6).begin.store(2);

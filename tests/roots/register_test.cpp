@@ -7,7 +7,7 @@
 #include <functional>
 #include <vector>
 
-#include "platform/syscall.hpp"
+#include "platform/x86_64/syscall.hpp"
 #include "tests/roots/mishaps.hpp"
 #include "tests/roots/support.hpp"
 

@@ -10,7 +10,7 @@
 #include <thread>
 
 #include "gleaner/gc.hpp"
-#include "platform/context.hpp"
+#include "platform/x86_64/context.hpp"
 
 namespace roots_test {
 

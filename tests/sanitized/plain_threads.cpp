@@ -4,15 +4,15 @@
 
 #include <thread>
 
-#include "runtime/collector.hpp"
-#include "runtime/inspect/sites.hpp"
-#include "runtime/ledger.hpp"
-#include "runtime/lost_blocks.hpp"
-#include "runtime/options.hpp"
-#include "runtime/roots.hpp"
-#include "runtime/safepoint.hpp"
-#include "runtime/service_thread.hpp"
-#include "runtime/swap_space.hpp"
+#include "runtime/allocation/sites.hpp"
+#include "runtime/base/collector.hpp"
+#include "runtime/base/ledger.hpp"
+#include "runtime/base/options.hpp"
+#include "runtime/heap/lost_blocks.hpp"
+#include "runtime/heap/swap_space.hpp"
+#include "runtime/roots/roots.hpp"
+#include "runtime/threads/safepoint.hpp"
+#include "runtime/threads/service_thread.hpp"
 
 namespace gleaner::runtime {
 

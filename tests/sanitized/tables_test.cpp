@@ -9,11 +9,11 @@
 #include <thread>
 #include <vector>
 
-#include "collectors/marker.hpp"
-#include "runtime/destructors.hpp"
-#include "runtime/explicit_blocks.hpp"
-#include "runtime/references.hpp"
-#include "runtime/sweep.hpp"
+#include "collectors/phases/marker.hpp"
+#include "runtime/allocation/explicit_blocks.hpp"
+#include "runtime/heap/sweep.hpp"
+#include "runtime/references/destructors.hpp"
+#include "runtime/references/references.hpp"
 
 namespace gleaner::runtime {
 namespace {

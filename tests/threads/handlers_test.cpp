@@ -7,7 +7,7 @@
 #include <csetjmp>
 #include <csignal>
 
-#include "platform/syscall.hpp"
+#include "platform/x86_64/syscall.hpp"
 #include "tests/threads/common.hpp"
 
 namespace gleaner::test {

@@ -8,7 +8,7 @@
 #include <mutex>
 #include <stdexcept>
 
-#include "platform/syscall.hpp"
+#include "platform/x86_64/syscall.hpp"
 #include "tests/threads/common.hpp"
 
 namespace gleaner::test {

@@ -1,5 +1,5 @@
 // The pacer against a made-up program and destructor thread.
-#include "runtime/destructor_pacer.hpp"
+#include "runtime/references/destructor_pacer.hpp"
 
 #include <gtest/gtest.h>
 

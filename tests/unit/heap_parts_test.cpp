@@ -7,11 +7,11 @@
 #include <vector>
 
 #include "gleaner/detail/abi.hpp"
-#include "platform/byte_vector.hpp"
 #include "platform/machine.hpp"
-#include "platform/word_filter.hpp"
-#include "runtime/block_bitmap.hpp"
-#include "runtime/heap_map.hpp"
+#include "platform/x86_64/byte_vector.hpp"
+#include "platform/x86_64/word_filter.hpp"
+#include "runtime/base/block_bitmap.hpp"
+#include "runtime/heap/heap_map.hpp"
 
 namespace gleaner {
 namespace {
@@ -24,12 +24,12 @@ TEST(SizeClasses, EachSizeGetsTheSmallestSlotWithASpareByte) {
   }
 }
 
-TEST(Shape, TheReciprocalDividesEveryOffsetExactly) {
+TEST(BlockDescriptor, TheReciprocalDividesEveryOffsetExactly) {
   for (Bytes size = detail::smallest_slot; size <= detail::largest_slot; size += 8) {
-    const runtime::Shape shape{runtime::Shape::reciprocal_of(size), 0, 0, 0};
+    const runtime::BlockDescriptor descriptor{runtime::BlockDescriptor::reciprocal_of(size), 0, 0, 0};
     for (Bytes start = size; start < runtime::kBlockBytes; start += size) {
-      ASSERT_EQ(shape.slot_at(start), start / size);
-      ASSERT_EQ(shape.slot_at(start - 1), start / size - 1);
+      ASSERT_EQ(descriptor.slot_at(start), start / size);
+      ASSERT_EQ(descriptor.slot_at(start - 1), start / size - 1);
     }
   }
 }

@@ -1,5 +1,5 @@
 // The option parser: typed forms, complaints, and a seeded fuzzer.
-#include "runtime/option_parser.hpp"
+#include "runtime/base/option_parser.hpp"
 
 #include <gmock/gmock.h>
 

@@ -1,8 +1,8 @@
-#include "collectors/policy.hpp"
+#include "collectors/policy/policy.hpp"
 
 #include <gtest/gtest.h>
 
-#include "collectors/predictor.hpp"
+#include "collectors/policy/predictor.hpp"
 
 namespace gleaner::collectors {
 namespace {

@@ -10,7 +10,7 @@
 #include <random>
 #include <vector>
 
-#include "platform/syscall.hpp"
+#include "platform/x86_64/syscall.hpp"
 
 namespace gleaner::platform::seccomp {
 namespace {

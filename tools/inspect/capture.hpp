@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "runtime/inspect/wire.hpp"
+#include "runtime/base/wire.hpp"
 #include "tools/inspect/files.hpp"
 
 namespace gleaner::tools::inspect {

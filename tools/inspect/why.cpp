@@ -2,7 +2,7 @@
 #include <deque>
 #include <iostream>
 
-#include "runtime/option_words.hpp"
+#include "runtime/base/option_words.hpp"
 #include "tools/inspect/actions.hpp"
 #include "tools/inspect/snapshot.hpp"
 #include "tools/inspect/target.hpp"

@@ -9,7 +9,7 @@
 #include <thread>
 
 #include "platform/machine.hpp"
-#include "runtime/option_parser.hpp"
+#include "runtime/base/option_parser.hpp"
 #include "tools/stress/disturbances.hpp"
 #include "tools/stress/plan.hpp"
 #include "tools/stress/swap_trial.hpp"

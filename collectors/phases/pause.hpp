@@ -1,0 +1,62 @@
+// A stopped world, with its roots listed. Needs the collector lock.
+#pragma once
+
+#include <optional>
+
+#include "collectors/phases/event.hpp"
+#include "collectors/phases/marker.hpp"
+#include "runtime/base/stall.hpp"
+#include "runtime/roots/roots.hpp"
+
+namespace gleaner::collectors {
+
+/// What pauses have found out about the program. Each, once true, stays so.
+struct Hazards {
+  /// The kernel writes memory and holds pointers unseen: no tracking, no moving, and no malloc block counts as a leak.
+  bool io_uring;
+  /// Part of the heap is unreadable between pauses.
+  bool guarded_heap;
+  /// Scanning all the roots takes many milliseconds, however small the heap.
+  bool large_roots;
+};
+extern constinit Hazards hazards;
+
+class Pause {
+ public:
+  Pause(Event& event, const char* name, runtime::RootScope scope);
+  ~Pause() { end(); }
+  Pause(const Pause&) = delete;
+  Pause& operator=(const Pause&) = delete;
+
+  /// Null, or why nothing may be reclaimed.
+  [[nodiscard]] const char* failure() const { return failure_; }
+  [[nodiscard]] Instant start() const { return start_; }
+  [[nodiscard]] std::span<const runtime::Root> roots() const { return roots_; }
+  [[nodiscard]] Bytes root_bytes() const { return root_bytes_; }
+
+  /// The roots, in shares of similar size for the workers. Neighbouring ranges overlap by a word.
+  [[nodiscard]] std::size_t share_count() const;
+  void for_each_in_share(std::size_t share, FunctionRef<void(Range)> visit) const;
+  /// A marker's task.
+  void scan_share(Tracer& tracer, std::size_t share) const {
+    for_each_in_share(share, [&](Range range) { tracer.scan(range, true); });
+  }
+
+  /// Resumes the world, unless that is done.
+  void end();
+
+ private:
+  Event& event_;
+  const char* name_;
+  /// It may find objects dead, and this thread has the right to, so the embedder has been told.
+  bool announced_;
+  std::optional<runtime::Stall> stall_;
+  Instant start_;
+  const char* failure_;
+  bool stopped_;
+  std::uint32_t protection_keys_ = 0;
+  std::span<const runtime::Root> roots_;
+  Bytes root_bytes_ = 0;
+};
+
+}  // namespace gleaner::collectors

@@ -1,0 +1,169 @@
+#include "runtime/allocation/thread_heap.hpp"
+
+#include <pthread.h>
+
+#include <cerrno>
+
+#include "platform/x86_64/syscall.hpp"
+#include "runtime/allocation/malloc_cache.hpp"
+#include "runtime/allocation/sites.hpp"
+#include "runtime/base/ledger.hpp"
+#include "runtime/base/options.hpp"
+#include "runtime/heap/types.hpp"
+#include "runtime/threads/safepoint.hpp"
+
+namespace gleaner::runtime {
+namespace {
+
+using platform::Locked;
+using platform::raw_syscall;
+
+constexpr Bytes kCursorTableBytes = kMostClasses * sizeof(std::uint64_t);
+constexpr Bytes kCredit = 64_KiB;
+
+constinit std::array<std::uint64_t, kMostClasses> no_cursors{};
+constinit ThreadHeap no_heap;
+
+// Under `lock`, which comes before the classes' locks.
+constinit platform::Lock lock;
+constinit platform::OwnVector<ThreadHeap*> heaps;
+constinit std::size_t next_census = 16;
+constinit pid_t process = 0;
+constinit pthread_key_t exit_key = 0;
+
+pid_t current_process() { return static_cast<pid_t>(raw_syscall(SYS_getpid)); }
+
+void drop_runs(ThreadHeap& thread) {
+  Bytes unused = 0;
+  for (const std::uint32_t id : thread.active_classes) {
+    const auto cursor = static_cast<std::int64_t>(std::exchange(thread.cursors[id], 0));
+    const std::int64_t slots = (cursor < 0 ? -(cursor >> 48) : 0) + std::popcount(thread.buffers[id].ready);
+    unused += static_cast<Bytes>(slots) * thread.buffers[id].slot_size;
+    thread.buffers[id] = {.refill_size = static_cast<std::uint16_t>(thread.buffers[id].refill_size / 2)};
+  }
+  thread.active_classes.clear();
+  account(thread);
+  // The program never had these, though the sweep will count them.
+  ledger.allocated_bytes -= unused;
+  ledger.unused_in_runs += unused;
+}
+
+void destroy(ThreadHeap* thread) {
+  for (const Bin& bin : thread->bins) platform::own_free(bin.freed, bin.capacity * sizeof(CachedSlot));
+  platform::own_free(thread->cursors, kCursorTableBytes);
+  thread->buffers.reset();
+  thread->active_classes.reset();
+  platform::own_free(thread, sizeof *thread);
+}
+
+void retire(ThreadHeap** entry) {
+  ThreadHeap* thread = *entry;
+  *entry = heaps.back();
+  heaps.pop_back();
+  flush_caches(*thread);
+  thread->active_classes.clear();
+  account(*thread);
+  destroy(thread);
+}
+
+void on_thread_exit(void* /*heap*/) {
+  const NoStop no_stop;
+  const Locked guard(lock);
+  retire(std::find(heaps.begin(), heaps.end(), allocating_heap));
+  allocating_heap = &no_heap;
+  gleaner_cursors = no_cursors.data();
+}
+
+/// A thread may allocate or free again after its last key destructor has run.
+void retire_dead_threads() {
+  for (std::size_t index = heaps.size(); index-- > 0;) {
+    if (heaps[index]->owner != 0 && raw_syscall(SYS_tgkill, process, heaps[index]->owner, 0) == -ESRCH) {
+      retire(&heaps[index]);
+    }
+  }
+  next_census = 2 * heaps.size() + 16;
+}
+
+[[gnu::noinline]] ThreadHeap& add_heap() {
+  auto* thread = platform::own_new<ThreadHeap>();
+  {
+    const Locked guard(lock);
+    if (process == 0) {
+      process = current_process();
+      pthread_key_create(&exit_key, on_thread_exit);
+    }
+    // The child of a vfork or a raw clone has other ids, and the heaps of its parent's threads.
+    if (current_process() == process) {
+      thread->owner = static_cast<pid_t>(raw_syscall(SYS_gettid));
+      if (heaps.size() >= next_census) retire_dead_threads();
+    }
+    thread->malloc_shard = heaps.size() % kMallocShards;
+    heaps.push_back(thread);
+  }
+  allocating_heap = thread;
+  pthread_setspecific(exit_key, thread);  // May call calloc.
+  return *thread;
+}
+
+}  // namespace
+
+constinit thread_local ThreadHeap* allocating_heap = &no_heap;
+
+ThreadHeap& own_heap() { return allocating_heap != &no_heap ? *allocating_heap : add_heap(); }
+
+ThreadHeap& own_heap_with_cursors() {
+  ThreadHeap& thread = own_heap();
+  if (thread.cursors == nullptr)
+    thread.cursors = static_cast<std::uint64_t*>(platform::own_allocate(kCursorTableBytes));
+  gleaner_cursors = thread.cursors;
+  return thread;
+}
+
+void account(ThreadHeap& thread, Bytes upcoming) {
+  if (thread.unaccounted != 0) ledger.used_bytes += std::exchange(thread.unaccounted, 0);
+  if (thread.granted != thread.credit) ledger.allocated_bytes += static_cast<Bytes>(thread.granted - thread.credit);
+  // The verifier wants to hear of every malloc.
+  const Bytes credit = options.verify               ? 0
+                       : options.collect_every != 0 ? std::min(kCredit, options.collect_every / 4)
+                                                    : std::clamp(8 * upcoming, kCredit, 8 * kCredit);
+  thread.credit = thread.granted = static_cast<std::int64_t>(std::min(credit, sites::most_credit(thread)));
+}
+
+void park_cursors() { gleaner_cursors = no_cursors.data(); }
+void unpark_cursors() {
+  if (allocating_heap->cursors != nullptr) gleaner_cursors = allocating_heap->cursors;
+}
+
+void drop_all_runs() {
+  for (ThreadHeap* thread : heaps) drop_runs(*thread);
+  for_each_class([](SlotClass& slot_class) { slot_class.current = kNoBlock; });
+}
+
+void drop_all_caches() {
+  for (ThreadHeap* thread : heaps) {
+    for (Bin& bin : thread->bins) bin.run_length = bin.count = 0;
+    for (Reserve& reserve : thread->reserves) {
+      reserve.word_count = 0;
+      reserve.refill_size /= 2;
+    }
+  }
+}
+
+void lock_thread_heaps_for_fork() { lock.lock(); }
+
+void unlock_thread_heaps_after_fork(bool in_child) {
+  if (in_child && process != 0) {
+    // The other threads may have been anywhere in their fast paths, so their heaps are left as they are.
+    process = current_process();
+    heaps.clear();
+    if (allocating_heap != &no_heap) {
+      allocating_heap->owner = process;
+      heaps.push_back(allocating_heap);
+    }
+  }
+  lock.unlock();
+}
+
+}  // namespace gleaner::runtime
+
+constinit thread_local std::uint64_t* gleaner_cursors = gleaner::runtime::no_cursors.data();

@@ -1,0 +1,130 @@
+// What each thread keeps so that it can allocate and free without a lock.
+// The owner uses it inside a NoStop, except for the cursors, which change in one instruction. Pauses empty it.
+#pragma once
+
+#include <sys/types.h>
+
+#include <array>
+
+#include "platform/own_memory.hpp"
+#include "runtime/heap/heap_map.hpp"
+
+/// This thread's cursors, one per class, as detail::take_slot() reads them.
+extern "C" [[gnu::visibility("default"),
+             gnu::tls_model("initial-exec")]] constinit thread_local std::uint64_t* gleaner_cursors;
+
+namespace gleaner::runtime {
+
+struct CachedSlot {
+  Address address;
+  SlotState* state;
+};
+
+/// Slots of one block whose free ones only this thread may take.
+struct alignas(64) AllocationBuffer {
+  /// Slots that are zeroed and young but in no run yet: a bit for each, counted from `ready_address`.
+  std::uint64_t ready = 0;
+  Address ready_address{};
+  /// Slots that it has yet to look at, `stride` at a time.
+  SlotState* next = nullptr;
+  SlotState* end = nullptr;
+  Address address{};  // Of `next`.
+  std::uint16_t slot_size = 0;
+  std::uint16_t stride = 0;
+  /// How much to buffer next time. It starts small, so that threads share the block of a seldom-used type.
+  std::uint16_t refill_size = 0;
+  bool pristine = false;
+  bool finalizable = false;
+  bool blacklisted = false;
+  bool active = false;  // Listed in `active_classes`.
+};
+
+/// Where a thread gets the malloc blocks of one size: first those that it has freed, which are likely to be in the
+/// processor's cache, and then a run of slots that are scrubbed already. All are in the cached state.
+struct alignas(32) Bin {
+  CachedSlot* freed;
+  std::uint16_t count;
+  std::uint16_t capacity;
+  std::uint16_t run_length;
+  std::uint16_t slot_size;
+  /// The run's first slot.
+  CachedSlot next;
+};
+
+/// Cached slots of one heap block, from which a bin takes its runs.
+struct Reserve {
+  static constexpr unsigned kWords = 8;
+  /// A bit for each slot, counted from `first`.
+  std::array<std::uint64_t, kWords> words;
+  CachedSlot first;
+  std::uint8_t next_word, word_count;
+  /// How many bytes to reserve next time. It starts small, so that a thread that allocates little holds little.
+  std::uint16_t refill_size;
+};
+
+struct ThreadHeap {
+  /// After the bins of the size classes come those of large blocks that take one heap block, two, and so on.
+  static constexpr unsigned kLargeBins = 4, kBins = detail::size_classes + kLargeBins;
+
+  std::array<Bin, kBins> bins{};
+  /// Bytes that it may allocate before it must settle with the ledger. Negative when that is due.
+  std::int64_t credit = -1;
+  std::int64_t granted = -1;
+  /// Not yet added to the ledger's `used_bytes`.
+  Bytes unaccounted = 0;
+  std::array<Reserve, detail::size_classes> reserves{};
+  /// Objects with destructors that it has made since it was last paced.
+  unsigned unpaced = 0;
+
+  std::uint64_t* cursors = nullptr;
+  platform::OwnVector<AllocationBuffer> buffers;
+  platform::OwnVector<std::uint32_t> active_classes;
+  /// For the profile: the bytes from `granted` to the next sample, and the state of the generator that spaces them.
+  std::int64_t until_sample = 0;
+  Word random = 0;
+  std::size_t malloc_shard = 0;
+  /// Zero if unknown.
+  pid_t owner = 0;
+
+  /// Makes its next slow path settle with the ledger.
+  void end_credit() {
+    if (credit >= 0) granted -= std::exchange(credit, -1) + 1;
+  }
+};
+
+/// Never null: a heap with no credit and no capacity stands in.
+[[gnu::tls_model("initial-exec")]] extern constinit thread_local ThreadHeap* allocating_heap;
+
+/// The caller's heap, made at the first call. The caller is in a NoStop.
+ThreadHeap& own_heap();
+/// The same, with a table of cursors.
+ThreadHeap& own_heap_with_cursors();
+/// Adds what the thread has allocated to the ledger, and gives it new credit: more if it asks for big blocks.
+void account(ThreadHeap& thread, Bytes upcoming = 0);
+
+/// While one lives, what this thread frees only becomes spent.
+class DeferredFrees {
+ public:
+  DeferredFrees() { ++depth_; }
+  ~DeferredFrees() { --depth_; }
+  DeferredFrees(const DeferredFrees&) = delete;
+  DeferredFrees& operator=(const DeferredFrees&) = delete;
+  static bool active() { return depth_ != 0; }
+
+ private:
+  [[gnu::tls_model("initial-exec")]] static constinit inline thread_local unsigned depth_ = 0;
+};
+
+/// Around a safe region: sends every inline allocation to the slow path, which leaves the region.
+void park_cursors();
+void unpark_cursors();
+
+/// In a pause. The unused slots of runs stay young and unreached, so the next sweep frees them.
+void drop_all_runs();
+/// In a pause that is followed by a sweep, which frees the cached slots.
+void drop_all_caches();
+
+void lock_thread_heaps_for_fork();
+void unlock_thread_heaps_after_fork(bool in_child);
+
+}  // namespace gleaner::runtime

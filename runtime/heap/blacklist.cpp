@@ -1,0 +1,65 @@
+#include "runtime/heap/blacklist.hpp"
+
+#include "runtime/heap/sweep.hpp"
+
+namespace gleaner::runtime::blacklist {
+namespace {
+
+/// Noise falls all over the heap's range, and the heap will not soon grow into most of that.
+constexpr Bytes kLookAhead = 1_GiB;
+constexpr unsigned kEpochShift = 48;
+
+/// Each entry is an offset in the heap, under the sweep epoch in which it was found. A row serves a quarter of a block,
+/// and any others that hash to it.
+using Row = std::array<std::atomic<Word>, 8>;
+constexpr Bytes kRowBytes = kBlockBytes / 4;
+constexpr unsigned kRowBits = 12;
+alignas(64) constinit std::array<Row, 1U << kRowBits> rows{};
+
+/// The exponents of floating-point noise give many of its addresses the same middle bits, so the hash must mix them.
+Row& row_of(Address address) { return rows[address.value() / kRowBytes * 0x9e3779b97f4a7c15 >> (64 - kRowBits)]; }
+
+/// A trace ends by beginning a new epoch, so those of the last epoch are current too.
+bool is_current(Word entry) {
+  return entry != 0 && static_cast<std::uint16_t>(sweep_epoch - (entry >> kEpochShift)) <= 1;
+}
+
+template <class Visit>
+void for_each_in(Range range, Visit visit) {
+  for (Address part = range.begin.down(kRowBytes); part < range.end; part += kRowBytes) {
+    for (const std::atomic<Word>& place : row_of(part)) {
+      const Word entry = place.load(std::memory_order_relaxed);
+      if (const Address address = heap.base + (entry & kAddressMask); range.contains(address) && is_current(entry))
+        visit(address);
+    }
+  }
+}
+
+}  // namespace
+
+void add(Address address) {
+  const Half half = heap.range(Half::scanned).contains(address) ? Half::scanned : Half::pointer_free;
+  if (address >= heap.start_of(heap.used(half).end) + kLookAhead) return;
+  const Bytes offset = address - heap.base;
+  Row& row = row_of(address);
+  auto* place = std::ranges::find_if(row, [&](const std::atomic<Word>& each) {
+    const Word entry = each.load(std::memory_order_relaxed);
+    return (entry & kAddressMask) == offset || !is_current(entry);
+  });
+  if (place != row.end()) place->store(offset | Word{sweep_epoch} << kEpochShift, std::memory_order_relaxed);
+}
+
+std::uint64_t find(Address first, Bytes slot_size, unsigned count) {
+  std::uint64_t listed = 0;
+  for_each_in(Range::sized(first, count * slot_size),
+              [&](Address address) { listed |= std::uint64_t{1} << (address - first) / slot_size; });
+  return listed;
+}
+
+bool has_any(BlockIndex block) {
+  bool any = false;
+  for_each_in(Range::sized(heap.start_of(block), kBlockBytes), [&](Address) { any = true; });
+  return any;
+}
+
+}  // namespace gleaner::runtime::blacklist

@@ -1,0 +1,20 @@
+// Addresses of free slots that some word already points at, which small collected objects are not given.
+//
+// Such a word is noise or a stale copy. It would keep whatever came to lie there, and with a node of a queue it would
+// keep every later node too. The list is only a hint, so all accesses are relaxed, and an entry may be overwritten.
+#pragma once
+
+#include "runtime/heap/heap_map.hpp"
+
+namespace gleaner::runtime::blacklist {
+
+/// Larger slots are used whatever points at them, or a few words could take up most of a block.
+inline constexpr Bytes kLargestSlot = 512;
+
+/// For markers: a word points at `address`, where no object is. The entry outlasts the next whole-heap trace.
+void add(Address address);
+/// A bit for each of the `count` slots from `first` on that is listed. They lie in one block, and are at most 64.
+std::uint64_t find(Address first, Bytes slot_size, unsigned count);
+bool has_any(BlockIndex block);
+
+}  // namespace gleaner::runtime::blacklist

@@ -1,0 +1,52 @@
+// Putting blocks to use, listing them by how full they are, and giving them up.
+// The caller holds the class's lock or has stopped the world, and the block is swept.
+#pragma once
+
+#include "runtime/heap/block_pool.hpp"
+#include "runtime/heap/types.hpp"
+
+namespace gleaner::runtime {
+
+/// A block of free slots, on no list. kNoBlock at the heap's limit.
+BlockIndex add_block(SlotClass& slot_class);
+
+struct LargeObject {
+  Slot slot;
+  /// The part that the caller must zero.
+  Range dirty;
+};
+LargeObject add_large(SlotClass& slot_class, Bytes size, Bytes alignment);
+/// Changes the size where the object lies. Gives the part to zero in `dirty`, or no slot if there is no room.
+LargeObject resize_large(const Slot& slot, Bytes size);
+
+/// Every slot of the block is free, or the large object is.
+void release_block(BlockIndex block);
+
+/// In a pause: clears the tables of a block, or a large object, whose slots stay in use. It has no notes or handles.
+void set_block_aside(BlockIndex block);
+/// Undoes that. `fill` writes the states, and `size` is that of a slot.
+Slots restore_block(BlockIndex block, SlotClass& slot_class, Bytes size, FunctionRef<void(SlotState*)> fill);
+
+/// Files the block by its `free_slots`: on a list, on none if it is full, and back to the pool if it is empty.
+void relist(BlockIndex block);
+void unlist(BlockIndex block);
+/// The fullest listed block below `fill_limit`, which stays listed, or kNoBlock.
+BlockIndex fullest_block(const SlotClass& slot_class, unsigned fill_limit);
+
+/// Records that the block has young or cached slots, and lets free() take its fast path there if it may.
+void touch_block(BlockIndex block, std::uint8_t block_flags);
+/// Call it before giving a slot of the block a note or a handle.
+void make_noted(BlockIndex block);
+void set_descriptor_flag(BlockIndex block, std::uint8_t flag, bool value);
+/// The object in use at `address`, if any, in a block that is now swept, noted and flagged. Takes the lock itself.
+Slot prepare_for_notes(Address address, std::uint8_t descriptor_flag = 0);
+/// For the verifier: these slots are being taken now.
+void record_births(BlockIndex block, unsigned first, unsigned count);
+
+/// Gives the system the pages of listed blocks that hold only free slots. Takes the locks itself.
+void release_empty_pages();
+/// The same for a few malloc blocks, if the heap has grown although much of it is holes. Those are in size classes that
+/// the program has moved away from. The caller is in a NoStop.
+void shed_empty_pages();
+
+}  // namespace gleaner::runtime

@@ -1,0 +1,75 @@
+// The dead objects whose destructors have yet to run, and the actions that are due.
+//
+// An entry stands for up to 64 objects of one block, so queueing costs next to nothing for each. Young collections need
+// not look at old objects, of which there may be millions, so each generation has a queue. Callers are in a NoStop or
+// hold the collector lock, except for the counters.
+#pragma once
+
+#include "platform/function_ref.hpp"
+#include "platform/own_memory.hpp"
+#include "runtime/heap/heap_map.hpp"
+
+namespace gleaner::runtime {
+
+/// A bit for each of the 64 slots from the one at `first` on.
+struct SlotSet {
+  Address first;
+  std::uint64_t bits;
+};
+
+/// Gathers the sets of one block, so that they can be handed over under one lock.
+class SlotSets {
+ public:
+  void add(const Slots& slots, unsigned first, std::uint64_t bits) {
+    if (bits != 0) sets_[count_++] = {slots[first].address, bits};
+  }
+  [[nodiscard]] std::span<const SlotSet> span() const { return {sets_.data(), count_}; }
+
+ private:
+  std::array<SlotSet, kMostSlots / 64> sets_;
+  std::size_t count_ = 0;
+};
+
+namespace destructor_queue {
+
+/// What one thread has taken from the queue and not yet finished. It still counts as waiting. That thread clears the
+/// bits as it goes, and collectors read them at any time: a stale bit only keeps an object for one more collection.
+struct alignas(64) Batch {
+  Address first;
+  std::atomic<std::uint64_t> bits;
+  /// Finished, and not yet passed to count_finished(). Only the runner uses it.
+  unsigned uncounted;
+  /// Identifies the thread, for the child of a fork. Null while the record is unused.
+  const void* runner;
+};
+
+void push(Trace generation, std::span<const SlotSet> sets);
+/// Up to `most` objects of the oldest entry, or null. Young objects come first.
+Batch* take(unsigned most);
+/// Puts back what is left of the batch.
+void put_back(Batch& batch);
+
+/// Passes the waiting objects that matter to `trace`, and holds no lock meanwhile.
+void for_each_waiting(Trace trace, FunctionRef<void(Address)> visit);
+
+/// Whether old objects have been taken since the call before the last. Their pages are scanned in two young pauses.
+bool take_old_activity();
+
+/// Entries ever queued, and ever finished. The runner calls count_finished() once their effects are complete.
+std::uint64_t queued();
+std::uint64_t finished();
+void count_finished(unsigned count);
+inline std::uint64_t pending() {
+  const std::uint64_t done = finished();
+  return saturating_sub(queued(), done);
+}
+/// Threads in wait_until(). While there are any, runners count each object as it finishes.
+extern constinit std::atomic<unsigned> waiters;
+/// Sleeps until finished() has reached `count`, or until the deadline.
+void wait_until(std::uint64_t count, Instant deadline);
+
+void lock_for_fork();
+void unlock_after_fork(bool in_child);
+
+}  // namespace destructor_queue
+}  // namespace gleaner::runtime

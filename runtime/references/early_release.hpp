@@ -1,0 +1,28 @@
+// Frees the malloc blocks that destructors have freed, without waiting for another collection.
+//
+// A destructor's free only makes a block spent, since other dying objects may still read it, and so may the roots. But
+// a block that the last trace doomed was out of the roots' reach. So once no destructor is left to run, it can go.
+#pragma once
+
+#include "runtime/references/destructor_queue.hpp"
+
+namespace gleaner::runtime::early_release {
+
+/// In a pause, as a sweep begins: the slots that it covers are about to change hands.
+void forget(Trace trace);
+/// For the sweeper: these slots of one malloc block are doomed.
+void add(Trace trace, std::span<const SlotSet> doomed);
+/// The sweep has ended, so every destructor that may read those slots is in the queue.
+void allow(Trace trace);
+
+/// A destructor has freed a large block. If that was not doomed, it was counted as live, and brings the next trace
+/// nearer.
+void note_large_free(Bytes size);
+
+/// Frees the spent slots of a few blocks. False if there are none, or if it is too soon. Call it outside any NoStop.
+bool release_some();
+
+/// It comes after the classes' locks.
+platform::Lock& lock_for_fork();
+
+}  // namespace gleaner::runtime::early_release
