@@ -6,6 +6,7 @@ if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux" OR NOT CMAKE_SYSTEM_PROCESSOR STREQUAL
 endif()
 
 option(GLEANER_WERROR "Treat compiler warnings as errors" OFF)
+option(GLEANER_CHECKS "Check the runtime's own invariants as it runs" OFF)
 option(GLEANER_TOOLS "Build the gleaner command" ${PROJECT_IS_TOP_LEVEL})
 option(GLEANER_BENCHMARKS "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
 if(PROJECT_IS_TOP_LEVEL)

@@ -99,6 +99,8 @@ constexpr std::array kTable{
         "For tests: check each collection against a separate, simple trace", "VerifyAfterGC"}),
     row<&Options::tracking>({"tracking", toggle,
         "Use the kernel's write tracking; without it, every collection takes the whole heap in one pause"}),
+    row<&Options::snapshots>({"snapshots", toggle,
+        "Marks a forked snapshot of the process beside the program, where that gives shorter pauses"}),
     row<&Options::fault>(choice_of("fault", "none|missed_root|missed_sweep|missed_pin|evacuation|second_remark|full_disk|lost_write",
         "For the collector's own tests: plant a fault; missed_root frees live objects")),
 };

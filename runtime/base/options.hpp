@@ -61,6 +61,7 @@ struct Options {
   Bytes collect_every = 0;
   bool verify = false;
   bool tracking = true;
+  bool snapshots = true;
   Fault fault = Fault::none;
 };
 
