@@ -217,4 +217,14 @@ std::optional<FrameRule> find_frame_rule(Address code, const Mappings& mappings)
   return find_frame_rule(code, [&](Address address) { return mappings.readable_from(address); });
 }
 
+bool step_to_caller(const FrameRule& rule, Range readable, Position& position) {
+  const Address top = (rule.from_frame_pointer ? position.frame : position.stack) + rule.frame_size;
+  if (top <= position.stack || top > readable.end || top <= readable.begin) return false;
+  if (std::max(rule.frame_pointer_depth, sizeof(Word)) > top - readable.begin) return false;
+  const Address frame =
+      rule.frame_pointer_depth != 0 ? Address((top - rule.frame_pointer_depth).load()) : position.frame;
+  position = {Address((top - sizeof(Word)).load()), top, frame, false};
+  return true;
+}
+
 }  // namespace gleaner::platform

@@ -146,17 +146,6 @@ Step cached_step(Address code, Range callee, const Mappings& mappings) {
   return entry.step;
 }
 
-/// Moves to the caller's frame, unless that lies outside `readable` or is not above this one.
-bool apply(const FrameRule& rule, Range readable, Position& position) {
-  const Address top = (rule.from_frame_pointer ? position.frame : position.stack) + rule.frame_size;
-  if (top <= position.stack || top > readable.end || top <= readable.begin) return false;
-  if (std::max(rule.frame_pointer_depth, sizeof(Word)) > top - readable.begin) return false;
-  const Address frame =
-      rule.frame_pointer_depth != 0 ? Address((top - rule.frame_pointer_depth).load()) : position.frame;
-  position = {Address((top - sizeof(Word)).load()), top, frame, false};
-  return true;
-}
-
 /// Fiber libraries also mark their first frame as outermost. Threads begin with `_start`, or with clone and the
 /// function of libc's that it calls.
 bool starts_thread(Range function, Range callee) {
@@ -171,7 +160,8 @@ std::optional<Position> caller_of(Position position, Range library) {
     return library.contains(from) ? Range{from, library.end} : Range{};
   });
   constexpr Bytes kLargestFrame = 4_KiB;
-  if (!rule || rule->outermost || !apply(*rule, {position.lowest_live(), position.stack + kLargestFrame}, position))
+  if (!rule || rule->outermost ||
+      !step_to_caller(*rule, {position.lowest_live(), position.stack + kLargestFrame}, position))
     return {};
   return position;
 }
@@ -199,7 +189,7 @@ bool is_live_end(Position position, Range stack, const Mappings& mappings,
     }
     if (!step.rule) return false;
     if (step.rule->outermost) return is_sure && starts_thread(step.rule->function, callee);
-    if (!apply(*step.rule, readable, position)) return false;
+    if (!step_to_caller(*step.rule, readable, position)) return false;
     callee = step.rule->function;
   }
   return false;
