@@ -19,6 +19,7 @@
 #include "runtime/heap/sweep.hpp"
 #include "runtime/references/destructors.hpp"
 #include "runtime/references/references.hpp"
+#include "runtime/roots/kernel_roots.hpp"
 
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming): glibc's names.
 extern "C" {

@@ -6,6 +6,7 @@
 
 #include <array>
 
+#include "platform/own_memory.hpp"
 #include "runtime/allocation/leak_samples.hpp"
 #include "runtime/base/wire.hpp"
 

@@ -159,6 +159,8 @@ void free_by_hand(Address address, const char* call) {
   }
 }
 
+void free_action(Address action) { free_by_hand(action, "when_reclaimed"); }
+
 bool resize_in_place(const Slot& slot, Bytes size) {
   check_not_quarantined(slot, "resized");
   if (size < slot.size && (size + detail::smallest_slot >= slot.size / 2 || slot.size <= 64)) return true;

@@ -2,9 +2,7 @@
 
 #include <pthread.h>
 
-#include <cerrno>
-
-#include "platform/x86_64/syscall.hpp"
+#include "platform/threads.hpp"
 #include "runtime/allocation/malloc_cache.hpp"
 #include "runtime/allocation/sites.hpp"
 #include "runtime/base/ledger.hpp"
@@ -16,12 +14,10 @@ namespace gleaner::runtime {
 namespace {
 
 using platform::Locked;
-using platform::raw_syscall;
 
 constexpr Bytes kCursorTableBytes = kMostClasses * sizeof(std::uint64_t);
 constexpr Bytes kCredit = 64_KiB;
 
-constinit std::array<std::uint64_t, kMostClasses> no_cursors{};
 constinit ThreadHeap no_heap;
 
 // Under `lock`, which comes before the classes' locks.
@@ -30,8 +26,6 @@ constinit platform::OwnVector<ThreadHeap*> heaps;
 constinit std::size_t next_census = 16;
 constinit pid_t process = 0;
 constinit pthread_key_t exit_key = 0;
-
-pid_t current_process() { return static_cast<pid_t>(raw_syscall(SYS_getpid)); }
 
 void drop_runs(ThreadHeap& thread) {
   Bytes unused = 0;
@@ -77,7 +71,7 @@ void on_thread_exit(void* /*heap*/) {
 /// A thread may allocate or free again after its last key destructor has run.
 void retire_dead_threads() {
   for (std::size_t index = heaps.size(); index-- > 0;) {
-    if (heaps[index]->owner != 0 && raw_syscall(SYS_tgkill, process, heaps[index]->owner, 0) == -ESRCH) {
+    if (heaps[index]->owner != 0 && !platform::thread_exists(process, heaps[index]->owner)) {
       retire(&heaps[index]);
     }
   }
@@ -89,12 +83,12 @@ void retire_dead_threads() {
   {
     const Locked guard(lock);
     if (process == 0) {
-      process = current_process();
+      process = platform::process_id();
       pthread_key_create(&exit_key, on_thread_exit);
     }
     // The child of a vfork or a raw clone has other ids, and the heaps of its parent's threads.
-    if (current_process() == process) {
-      thread->owner = static_cast<pid_t>(raw_syscall(SYS_gettid));
+    if (platform::process_id() == process) {
+      thread->owner = platform::current_thread_id();
       if (heaps.size() >= next_census) retire_dead_threads();
     }
     thread->malloc_shard = heaps.size() % kMallocShards;
@@ -129,11 +123,6 @@ void account(ThreadHeap& thread, Bytes upcoming) {
   thread.credit = thread.granted = static_cast<std::int64_t>(std::min(credit, sites::most_credit(thread)));
 }
 
-void park_cursors() { gleaner_cursors = no_cursors.data(); }
-void unpark_cursors() {
-  if (allocating_heap->cursors != nullptr) gleaner_cursors = allocating_heap->cursors;
-}
-
 void drop_all_runs() {
   for (ThreadHeap* thread : heaps) drop_runs(*thread);
   for_each_class([](SlotClass& slot_class) { slot_class.current = kNoBlock; });
@@ -154,7 +143,7 @@ void lock_thread_heaps_for_fork() { lock.lock(); }
 void unlock_thread_heaps_after_fork(bool in_child) {
   if (in_child && process != 0) {
     // The other threads may have been anywhere in their fast paths, so their heaps are left as they are.
-    process = current_process();
+    process = platform::process_id();
     heaps.clear();
     if (allocating_heap != &no_heap) {
       allocating_heap->owner = process;
@@ -165,5 +154,3 @@ void unlock_thread_heaps_after_fork(bool in_child) {
 }
 
 }  // namespace gleaner::runtime
-
-constinit thread_local std::uint64_t* gleaner_cursors = gleaner::runtime::no_cursors.data();

@@ -7,11 +7,9 @@
 #include <array>
 
 #include "platform/own_memory.hpp"
+#include "runtime/base/cursors.hpp"
 #include "runtime/heap/heap_map.hpp"
-
-/// This thread's cursors, one per class, as detail::take_slot() reads them.
-extern "C" [[gnu::visibility("default"),
-             gnu::tls_model("initial-exec")]] constinit thread_local std::uint64_t* gleaner_cursors;
+#include "runtime/references/deferred_frees.hpp"
 
 namespace gleaner::runtime {
 
@@ -101,23 +99,6 @@ ThreadHeap& own_heap();
 ThreadHeap& own_heap_with_cursors();
 /// Adds what the thread has allocated to the ledger, and gives it new credit: more if it asks for big blocks.
 void account(ThreadHeap& thread, Bytes upcoming = 0);
-
-/// While one lives, what this thread frees only becomes spent.
-class DeferredFrees {
- public:
-  DeferredFrees() { ++depth_; }
-  ~DeferredFrees() { --depth_; }
-  DeferredFrees(const DeferredFrees&) = delete;
-  DeferredFrees& operator=(const DeferredFrees&) = delete;
-  static bool active() { return depth_ != 0; }
-
- private:
-  [[gnu::tls_model("initial-exec")]] static constinit inline thread_local unsigned depth_ = 0;
-};
-
-/// Around a safe region: sends every inline allocation to the slow path, which leaves the region.
-void park_cursors();
-void unpark_cursors();
 
 /// In a pause. The unused slots of runs stay young and unreached, so the next sweep frees them.
 void drop_all_runs();

@@ -1,7 +1,5 @@
 #include "runtime/base/ledger.hpp"
 
-#include "runtime/heap/block_pool.hpp"
-
 namespace gleaner::runtime {
 
 constinit Ledger ledger;
@@ -11,7 +9,7 @@ statistics read_statistics() {
           .concurrent_cycles = ledger.concurrent_cycles,
           .full_collections = ledger.full_collections,
           .live_bytes = ledger.live_bytes,
-          .heap_bytes = block_pool::bytes_held(),
+          .heap_bytes = ledger.heap_bytes,
           .moved_bytes = ledger.moved_bytes,
           .mixed_collections = ledger.mixed_collections,
           .skipped_collections = ledger.skipped_collections,

@@ -42,6 +42,8 @@ struct Ledger {
   /// What the last whole-heap trace kept, and destructors have since freed.
   Relaxed<Bytes> released_since_trace;
   Relaxed<Bytes> live_bytes;
+  /// What the block pool holds, in use or spare. It is written under the pool's lock.
+  Relaxed<Bytes> heap_bytes;
   Relaxed<Bytes> moved_bytes;
   Relaxed<Bytes> promoted_bytes;
   Relaxed<std::uint64_t> young_collections;

@@ -11,7 +11,7 @@
 
 #include "gleaner/control.hpp"
 #include "platform/units.hpp"
-#include "runtime/roots/roots.hpp"
+#include "runtime/base/root_kind.hpp"
 
 namespace gleaner::wire {
 

@@ -6,6 +6,7 @@
 #include "runtime/base/beacon.hpp"
 #include "runtime/base/block_bitmap.hpp"
 #include "runtime/base/collector.hpp"
+#include "runtime/base/ledger.hpp"
 
 namespace gleaner::runtime::block_pool {
 namespace {
@@ -78,6 +79,7 @@ constinit std::atomic<bool> joining{false};
 
 void add(std::atomic<Bytes>& counter, Bytes delta) {
   counter.store(counter.load(std::memory_order_relaxed) + delta, std::memory_order_relaxed);
+  ledger.heap_bytes = bytes_held();
 }
 
 Bytes chunk_size() { return std::clamp(std::bit_floor(heap.room / 32), kHugePageBytes, kLargestChunk); }

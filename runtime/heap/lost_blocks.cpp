@@ -4,10 +4,10 @@
 
 #include "platform/pages.hpp"
 #include "runtime/base/ledger.hpp"
+#include "runtime/base/no_stop.hpp"
 #include "runtime/heap/blocks.hpp"
 #include "runtime/heap/quarantine.hpp"
 #include "runtime/heap/swap_space.hpp"
-#include "runtime/threads/safepoint.hpp"
 
 namespace gleaner::runtime::lost_blocks {
 namespace {

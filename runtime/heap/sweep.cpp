@@ -3,10 +3,8 @@
 #include "runtime/base/ledger.hpp"
 #include "runtime/base/options.hpp"
 #include "runtime/heap/blocks.hpp"
+#include "runtime/heap/hooks.hpp"
 #include "runtime/heap/quarantine.hpp"
-#include "runtime/references/destructors.hpp"
-#include "runtime/references/early_release.hpp"
-#include "runtime/references/references.hpp"
 
 namespace gleaner::runtime {
 namespace {
@@ -41,8 +39,8 @@ void retire_references(const Slots& slots, Trace trace) {
     if (!has_notes_or_handles(slots, at, end)) continue;
     platform::for_each_match(slots.state, at, end, unreached_by(trace), [&](unsigned index) {
       const Slot slot = slots[index];
-      if ((*slot.state & slot_state::kDoomed) != 0) return clear_references(slot);
-      forget_references(slot);
+      if ((*slot.state & slot_state::kDoomed) != 0) return heap_hooks::on_doomed(slot);
+      heap_hooks::on_reclaimed(slot);
       heap.notes_of(slot) = 0;
     });
   }
@@ -67,7 +65,7 @@ SlotSets sweep_unreached(const Slots& slots, const Type& type, Trace trace) {
   } else if (type.is_explicit() && has_finalizable_types()) {
     SlotSets doomed;
     for (unsigned at = 0; at < slots.count; at += 64) doomed.add(slots, at, slots.find(doomed_by(trace), at));
-    early_release::add(trace, doomed.span());
+    heap_hooks::on_malloc_blocks_doomed(trace, doomed.span());
   }
   return dying;
 }
@@ -121,7 +119,7 @@ void sweep_whole(BlockIndex index, SlotClass& slot_class) {
   if (counts.freed != 0) freed_total += counts.freed * slots.size;
   heap.blocks[index].list = 0;
   heap.blocks[index].swept_in.store(sweep_epoch, std::memory_order_release);
-  queue_destructors(Trace::whole, dying.span());
+  heap_hooks::on_destructors_due(Trace::whole, dying.span());
   relist(index);
 }
 
@@ -131,7 +129,7 @@ constinit std::uint32_t sweep_epoch = 0;
 
 void begin_sweep() {
   ++sweep_epoch;
-  early_release::forget(Trace::whole);
+  heap_hooks::on_sweep_begin();
   for_each_class([](SlotClass& slot_class) { slot_class.lists.fill(kNoBlock); });
   for (const Half half : {Half::scanned, Half::pointer_free}) {
     const BlockSpan used = heap.used(half);
@@ -173,7 +171,7 @@ void restart_sweep() { claimed = finished = 0; }
 
 bool YoungSweep::sweep(BlockIndex block) {
   const Slots slots = heap.slots_of(block);
-  queue_destructors(Trace::young, sweep_unreached(slots, *class_of(block).type, Trace::young).span());
+  heap_hooks::on_destructors_due(Trace::young, sweep_unreached(slots, *class_of(block).type, Trace::young).span());
 
   // Doomed objects die at the next collection, so they take no survivor space and are promoted only as a last resort.
   const unsigned oldest_staying = std::min(tenuring_age_, slot_state::kOldestAge + 1);

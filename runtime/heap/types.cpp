@@ -4,8 +4,8 @@
 #include "platform/message.hpp"
 #include "platform/own_memory.hpp"
 #include "runtime/base/collector.hpp"
-#include "runtime/references/destructors.hpp"
-#include "runtime/threads/safepoint.hpp"
+#include "runtime/base/no_stop.hpp"
+#include "runtime/heap/hooks.hpp"
 
 namespace gleaner::runtime {
 namespace {
@@ -80,7 +80,7 @@ bool same(const Type& a, const Type& b) {
 [[gnu::noinline]] const Type* register_type(detail::type_info& info) {
   if (info.destroy != nullptr) {
     platform::pin_library_of(Address(reinterpret_cast<Word>(info.destroy)));
-    if ((info.flags & detail::skips_destructor) == 0) expect_destructors();
+    if ((info.flags & detail::skips_destructor) == 0) heap_hooks::on_finalizable_type();
   }
   const NoStop no_stop;
   const Locked guard(registry_lock);

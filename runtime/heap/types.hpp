@@ -9,6 +9,7 @@
 #include "gleaner/detail/abi.hpp"
 #include "platform/function_ref.hpp"
 #include "platform/sync.hpp"
+#include "runtime/base/cursors.hpp"
 #include "runtime/heap/heap_map.hpp"
 
 namespace gleaner::runtime {
@@ -68,8 +69,6 @@ struct SlotClass {
 inline constexpr std::size_t kArrayClasses = detail::size_classes + 1;
 /// Threads that take slots from the same block fight over the cache lines of its states, so they are spread out.
 inline constexpr std::size_t kMallocShards = 8;
-/// Entries in a thread's table of cursors. An array type takes 53, and any other type one.
-inline constexpr std::size_t kMostClasses = 1 << 17;
 
 /// Registers the two explicit types. Runs once, at start-up.
 void create_explicit_types();

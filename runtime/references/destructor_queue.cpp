@@ -1,6 +1,6 @@
 #include "runtime/references/destructor_queue.hpp"
 
-#include "runtime/allocation/thread_heap.hpp"
+#include "runtime/base/no_stop.hpp"
 
 namespace gleaner::runtime::destructor_queue {
 namespace {
@@ -37,7 +37,8 @@ constinit std::atomic<std::uint64_t> queued_count{0}, finished_count{0};
 alignas(64) constinit std::atomic<std::uint64_t> wake_at{kNever};
 constinit platform::Futex wakes{0};
 
-const void* this_thread() { return &allocating_heap; }
+/// The address of any thread-local tells threads apart.
+const void* this_thread() { return &gate; }
 
 void for_each_in(SlotSet set, FunctionRef<void(Address)> visit) {
   const Bytes size = heap.find(set.first).size;

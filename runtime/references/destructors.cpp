@@ -2,9 +2,12 @@
 
 #include <cstdlib>
 
-#include "runtime/allocation/explicit_blocks.hpp"
 #include "runtime/base/beacon.hpp"
+#include "runtime/base/ledger.hpp"
+#include "runtime/base/no_stop.hpp"
 #include "runtime/base/options.hpp"
+#include "runtime/heap/types.hpp"
+#include "runtime/references/deferred_frees.hpp"
 #include "runtime/references/destructor_pacing.hpp"
 #include "runtime/references/early_release.hpp"
 #include "runtime/threads/service_thread.hpp"
@@ -48,7 +51,7 @@ bool run_action(Address entry) {
   // The child of a fork takes over the batch of a thread that may have been anywhere in this function.
   const auto run = __atomic_exchange_n(&action->run, nullptr, __ATOMIC_RELAXED);
   if (run != nullptr) run(action);
-  if (!heap.find(entry).is_spent()) free_by_hand(entry, "when_reclaimed");
+  if (!heap.find(entry).is_spent()) free_action(entry);
   return run != nullptr;
 }
 

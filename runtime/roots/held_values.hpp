@@ -9,6 +9,7 @@
 
 #include "platform/function_ref.hpp"
 #include "platform/units.hpp"
+#include "runtime/threads/hooks.hpp"
 
 namespace gleaner::runtime {
 
@@ -43,8 +44,6 @@ void release_value(Holder holder, Word id);
 void hold_signal_value(Notification notification);
 /// For a signal that could not be sent.
 void release_signal_value(Notification notification);
-/// The caller has `info` where a pause finds it.
-void note_signal_received(const siginfo_t& info);
 
 /// In a pause.
 void for_each_held_value(FunctionRef<void(Range)> visit);

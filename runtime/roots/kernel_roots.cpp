@@ -12,14 +12,16 @@ void for_each_kernel_root(FunctionRef<void(Range)> visit) {
   epoll_values::for_each(visit);
 }
 
-void lock_kernel_roots_for_fork() {
+void lock_threads_for_fork() {
+  lock_registry_for_fork();
   lock_held_values_for_fork();
   epoll_values::lock_for_fork();
 }
 
-void unlock_kernel_roots_after_fork(bool in_child) {
+void unlock_threads_after_fork(bool in_child) {
   epoll_values::unlock_after_fork(in_child);
   unlock_held_values_after_fork(in_child);
+  unlock_registry_after_fork(in_child);
 }
 
 }  // namespace gleaner::runtime

@@ -18,7 +18,8 @@ inline void visit_words(std::span<const Word> words, FunctionRef<void(Range)> vi
   if (!words.empty()) visit(Range::sized(Address::of(words.data()), words.size_bytes()));
 }
 
-void lock_kernel_roots_for_fork();
-void unlock_kernel_roots_after_fork(bool in_child);
+/// Takes the lock of the thread registry, and then those of the values that the kernel holds for the threads.
+void lock_threads_for_fork();
+void unlock_threads_after_fork(bool in_child);
 
 }  // namespace gleaner::runtime

@@ -10,15 +10,9 @@
 #include "platform/function_ref.hpp"
 #include "platform/mappings.hpp"
 #include "platform/units.hpp"
+#include "runtime/base/root_kind.hpp"
 
 namespace gleaner::runtime {
-
-enum class RootKind : std::uint8_t {
-  registers,  // A buffer of words taken or derived from one thread's registers and call arguments.
-  stack,      // A thread's stack and static thread-locals.
-  mapping,    // Statics, libraries, fiber stacks, other allocators' memory, the program's own mappings.
-  kernel,     // A buffer of values that only the kernel holds, or the swap file.
-};
 
 /// How far an unaligned pointer may reach across a boundary.
 inline constexpr Bytes kSeamBytes = sizeof(Word) - 1;

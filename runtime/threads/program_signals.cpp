@@ -7,9 +7,10 @@
 #include "platform/x86_64/context.hpp"
 #include "runtime/base/embedder.hpp"
 #include "runtime/heap/adopted_stacks.hpp"
-#include "runtime/roots/held_values.hpp"
 #include "runtime/threads/broken_calls.hpp"
+#include "runtime/threads/hooks.hpp"
 #include "runtime/threads/safe_region.hpp"
+#include "runtime/threads/safepoint.hpp"
 #include "runtime/threads/thread_registry.hpp"
 
 namespace gleaner::runtime {

@@ -4,7 +4,7 @@
 
 #include "platform/own_memory.hpp"
 #include "platform/x86_64/context.hpp"
-#include "runtime/allocation/thread_heap.hpp"
+#include "runtime/base/cursors.hpp"
 #include "runtime/threads/pause_signals.hpp"
 #include "runtime/threads/program_signals.hpp"
 #include "runtime/threads/thread_registry.hpp"
@@ -16,7 +16,8 @@ constexpr Bytes kCollectorStackBytes = 512_KiB;
 
 // Changed only in a NoStop.
 [[gnu::tls_model("initial-exec")]] constinit thread_local bool collecting = false;
-[[gnu::tls_model("initial-exec")]] constinit thread_local bool diverted = false;
+/// The thread's own table of cursors while its allocations are diverted to the slow path, and otherwise null.
+[[gnu::tls_model("initial-exec")]] constinit thread_local std::uint64_t* parked_cursors = nullptr;
 [[gnu::tls_model("initial-exec")]] constinit thread_local unsigned sharers = 0;
 
 /// Opens a NoStop that leaves the region as it is.
@@ -73,7 +74,7 @@ void retract(ThreadRecord& thread) {
 void end_region() {
   retract(*this_thread);
   lower_attention(kInRegion);
-  if (std::exchange(diverted, false)) unpark_cursors();
+  if (parked_cursors != nullptr) gleaner_cursors = std::exchange(parked_cursors, nullptr);
 }
 
 void begin_region(const platform::CallSite& site, std::span<const Word> arguments) {
@@ -141,7 +142,8 @@ void in_safe_region(FunctionRef<void()> body) {
 
 void divert_allocation() {
   close_gate();
-  if ((gate.attention & kInRegion) != 0 && !std::exchange(diverted, true)) park_cursors();
+  if ((gate.attention & kInRegion) != 0 && parked_cursors == nullptr)
+    parked_cursors = std::exchange(gleaner_cursors, no_cursors.data());
   open_gate();
 }
 
@@ -161,7 +163,7 @@ RegionBreak::RegionBreak() {
   if ((gate.attention & kInRegion) != 0) {
     site_ = this_thread->site;
     arguments_ = this_thread->arguments;
-    diverted_ = diverted;
+    diverted_ = parked_cursors != nullptr;
     end_region();
   }
   open_gate();

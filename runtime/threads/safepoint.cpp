@@ -8,8 +8,8 @@
 
 #include "platform/own_memory.hpp"
 #include "platform/tool_link.hpp"
+#include "runtime/base/check.hpp"
 #include "runtime/base/embedder.hpp"
-#include "runtime/roots/kernel_roots.hpp"
 #include "runtime/threads/attach.hpp"
 #include "runtime/threads/broken_calls.hpp"
 #include "runtime/threads/pause_signals.hpp"
@@ -294,6 +294,7 @@ const char* stop_world() {
     if (failure == nullptr) {
       last_stop_timed_out = false;
       describe_stopped();
+      set_in_pause(true);
       return nullptr;
     }
     // A thread that has never answered is not worth the full wait at every collection.
@@ -309,6 +310,7 @@ const char* stop_world() {
 std::span<const StoppedThread> stopped_threads() { return stopped.span(); }
 
 void resume_world() {
+  set_in_pause(false);
   for (ThreadRecord* thread : registry::threads()) {
     for (ThreadState state = thread->state; state != ThreadState::running && state != ThreadState::safe;) {
       const ThreadState next = state == ThreadState::held ? ThreadState::safe : ThreadState::running;
@@ -342,7 +344,7 @@ void for_each_thread_record_root(FunctionRef<void(Range)> visit) {
       if (at.load() != 0) record_words.push_back(at.load());
     }
   });
-  visit_words(record_words.span(), visit);
+  if (!record_words.empty()) visit({Address::of(record_words.begin()), Address::of(record_words.end())});
 }
 
 bool is_room_for_signal_frames(Address address) {
@@ -363,13 +365,9 @@ bool is_room_for_signal_frames(Address address) {
   });
 }
 
-void lock_threads_for_fork() {
-  registry::lock().lock();
-  lock_kernel_roots_for_fork();
-}
+void lock_registry_for_fork() { registry::lock().lock(); }
 
-void unlock_threads_after_fork(bool in_child) {
-  unlock_kernel_roots_after_fork(in_child);
+void unlock_registry_after_fork(bool in_child) {
   if (in_child) {
     registry::check_process();
     drop_deferred_handlers();

@@ -1,9 +1,9 @@
 # The runtime's own queues and tables under ThreadSanitizer and UBSan. Signals and roots are replaced by plain threads.
 
-set(parts allocation/allocation allocation/explicit_blocks allocation/malloc_cache allocation/thread_heap base/ledger base/stall
+set(parts allocation/allocation allocation/explicit_blocks allocation/malloc_cache allocation/thread_heap base/cursors base/ledger base/stall
           heap/blacklist heap/block_pool heap/blocks heap/heap_map heap/quarantine heap/sweep heap/types
           references/destructor_pacer references/destructor_pacing references/destructor_queue references/destructors
-          references/early_release references/references)
+          references/early_release references/heap_hooks references/references)
 list(TRANSFORM parts PREPEND runtime/)
 list(APPEND parts collectors/phases/marker collectors/phases/workers platform/sync platform/own_memory
      platform/x86_64/word_filter platform/arena)

@@ -2,6 +2,7 @@
 #include <deque>
 #include <iostream>
 
+#include "platform/function_ref.hpp"
 #include "runtime/base/option_words.hpp"
 #include "tools/inspect/actions.hpp"
 #include "tools/inspect/snapshot.hpp"
