@@ -1,10 +1,14 @@
 #include "platform/x86_64/word_filter.hpp"
 
+#include <sys/platform/x86.h>
+
 #include "platform/x86_64/word_filter_avx2.hpp"
 
 namespace gleaner::platform {
 
-[[gnu::target("avx2,popcnt")]] std::size_t filter_words_avx2(Word* words, std::size_t count, Word mask, Range range) {
+bool has_word_vectors() { return CPU_FEATURE_ACTIVE(AVX2) && CPU_FEATURE_ACTIVE(BMI1) && CPU_FEATURE_ACTIVE(POPCNT); }
+
+GLEANER_WORD_VECTORS std::size_t filter_words_avx2(Word* words, std::size_t count, Word mask, Range range) {
   const WordFilter filter(mask, range);
   Word* kept = words;
   std::size_t at = 0;

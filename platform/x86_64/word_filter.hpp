@@ -3,7 +3,14 @@
 
 #include "platform/units.hpp"
 
+/// Marks a function that may run only if has_word_vectors() is true.
+#define GLEANER_WORD_VECTORS [[gnu::target("avx2,bmi,popcnt")]]
+
 namespace gleaner::platform {
+
+/// Says whether the processor has AVX2. It asks glibc, so `GLIBC_TUNABLES=glibc.cpu.hwcaps=-AVX2` turns the vectors
+/// off.
+bool has_word_vectors();
 
 /// Gives `value`. If `guess` is mostly equal to it and is known sooner, what follows need not wait for `value`.
 inline Word predicted(Word value, Word guess) {

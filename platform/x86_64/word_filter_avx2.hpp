@@ -30,7 +30,7 @@ class WordFilter {
     const auto* from = reinterpret_cast<const long long*>(words);
     return {_mm256_maskload_epi64(from, wanted.low), _mm256_maskload_epi64(from + 4, wanted.high)};
   }
-  /// One bit for each byte of a half line at which either half has `value`.
+  /// Gives one bit for each byte of a half line at which either half has `value`.
   [[gnu::target("avx2")]] static unsigned find_byte(const Line& line, std::uint8_t value) {
     const __m256i sought = _mm256_set1_epi8(static_cast<char>(value));
     return static_cast<unsigned>(
@@ -41,6 +41,17 @@ class WordFilter {
   /// write eight words in all.
   [[gnu::target("avx2,popcnt")]] Word* keep(const Line& line, Word* kept, unsigned wanted = 0xff) const {
     return keep_four(line.high, keep_four(line.low, kept, wanted), wanted >> 4);
+  }
+
+  /// Keeps the words of a whole object, as keep() does. It adds to `places` what find_byte() gives for each line.
+  [[gnu::target("avx2,popcnt")]] Word* keep_all(Range object, Word* kept, std::uint8_t sought, unsigned& places) const {
+    const Word* words = object.begin.as<Word>();
+    for (auto left = static_cast<std::ptrdiff_t>(object.size() / sizeof(Word)); left > 0; left -= 8, words += 8) {
+      const Line line = load_first(words, static_cast<std::size_t>(left));
+      places |= find_byte(line, sought);
+      kept = keep(line, kept);
+    }
+    return kept;
   }
 
  private:

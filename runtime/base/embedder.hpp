@@ -32,6 +32,11 @@ class Embedder {
   virtual const char* refusal() { return nullptr; }
   /// Whether the whole heap must be traced within one pause.
   virtual bool needs_one_pause() { return false; }
+  /// Whether objects may move. They may not if the embedder has pointers that only it can find.
+  virtual bool allows_moving() { return true; }
+  /// The heap has gone quiet, and the background thread would collect it if there were no embedder. The caller holds
+  /// the collector lock.
+  virtual void on_idle() {}
   /// Puts what the program has asked for into the options, and says whether anything changed. The caller holds the
   /// collector lock.
   virtual bool update_options() { return false; }
