@@ -1,7 +1,6 @@
 // The entry points behind libgc/abi.hpp.
 
 #include "collectors/control/driver.hpp"
-#include "collectors/control/schedule.hpp"
 #include "collectors/phases/workers.hpp"
 #include "entry/libc.hpp"
 #include "inspect/log.hpp"
@@ -42,11 +41,10 @@ extern "C" {
 void gleaner_libgc_attach(Link* link, const Settings* settings, const char* log) noexcept {
   runtime::ensure_started();
   register_types(*link);
-  collectors::with_quiet_heap([&] {
+  collectors::change_options([&] {
     attach(*link);
     become_embedder();
     request_settings(*settings);
-    collectors::schedule::configure();
     if (log == nullptr || collectors::is_logging()) return;
     std::strncpy(runtime::options.log.data(), log, runtime::options.log.size() - 1);
     collectors::start_log();

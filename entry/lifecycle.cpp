@@ -129,3 +129,8 @@ void exit(int status) noexcept {
 
 }  // extern "C"
 #pragma GCC visibility pop
+
+/// Clang's tables of virtual functions name this, which would otherwise come from libstdc++.
+extern "C" [[gnu::visibility("hidden")]] void __cxa_pure_virtual() {
+  gleaner::platform::fatal("an abstract function was called");
+}

@@ -1,6 +1,6 @@
 #include "inspect/log.hpp"
 
-#include "inspect/line.hpp"
+#include "collectors/phases/line.hpp"
 #include "inspect/perfetto.hpp"
 #include "platform/sync.hpp"
 #include "runtime/base/ledger.hpp"

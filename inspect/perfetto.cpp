@@ -6,7 +6,7 @@
 
 #include <cerrno>
 
-#include "inspect/line.hpp"
+#include "collectors/phases/line.hpp"
 #include "platform/message.hpp"
 #include "platform/sync.hpp"
 #include "platform/text.hpp"

@@ -1,49 +1,52 @@
-// Concurrent marking by incremental update, for CMS and G1. Everything here needs the collector lock.
+// A concurrent cycle marks the whole heap while the program runs. This is what the two kinds have in common.
 //
-//   protect        Every page in use is protected, so that later writes show.
-//   initial mark   Pause: marks what the roots point at.
-//   mark           Traces beside the program. New objects start unmarked. Young collections go on.
-//   preclean       Protects the written pages and scans their marked objects again, until few are left.
-//   remark         Pause: the roots and those pages. If it would overrun, the program resumes and precleaning goes on.
-//
-// The invariant: a marked object has been scanned since its page was last written, or is on the marker's stack, or its
-// page is reported as written or has its cycle card set. A remark that runs to its end empties all of these.
-//
-// Then come the steps for what was not reached. If they do not fit in the same pause, they go on concurrently, new
-// objects start marked, and precleaning and remark are repeated.
+// Whichever thread holds the collector lock takes the next step, and that is mostly the background thread. A cycle
+// records its phases in WholeHeap::event and what it cost in WholeHeap::sample, and ends with WholeHeap::end_trace().
 #pragma once
 
-#include "collectors/phases/marker.hpp"
-#include "collectors/policy/policy.hpp"
+#include "collectors/collections.hpp"
+#include "collectors/collections/whole_heap.hpp"
 
-namespace gleaner::collectors::cycle {
+namespace gleaner::collectors {
 
-/// The last sweep is finished, and writes are tracked.
-void start(const char* cause);
+class Cycle {
+ public:
+  /// What the next step does to the program.
+  enum class Next : std::uint8_t {
+    runs_beside,
+    /// It may stop the threads for an instant, and finds nothing dead.
+    may_stop_threads,
+    /// It is a pause.
+    pauses,
+  };
+  struct Outcome {
+    /// Marking is complete, and WholeHeap has begun its sweep.
+    bool is_marked = false;
+    /// Null, or why the cycle cannot go on. The caller then abandons it.
+    const char* failure = nullptr;
+  };
 
-enum class Progress : std::uint8_t {
-  marking,
-  /// whole_heap has begun its sweep.
-  marked,
-  /// It had to be abandoned, and the log says why.
-  failed,
+  /// Null, or why this kind of cycle cannot start now.
+  virtual const char* obstacle() = 0;
+  /// The last sweep is finished, and WholeHeap has a new event and an empty sample.
+  virtual void start(const CycleRequest& request) = 0;
+  /// Works until the limit, or until the end of a phase. `allocators_wait` says that the program's threads spend much
+  /// of their time waiting for this cycle, which leaves their processors free.
+  virtual Outcome step(const Limit& limit, bool allocators_wait) = 0;
+  /// Drops the cycle at any step, and says whether it has left marks in the heap. The next collection is then a full
+  /// one, which first takes them off.
+  virtual bool abandon() = 0;
+  /// Runs in the child of the program's fork, before its first step there. Says whether the cycle can go on.
+  virtual bool survives_fork() { return true; }
+
+  [[nodiscard]] virtual Next next() const = 0;
+  [[nodiscard]] virtual bool allows_young() const = 0;
+  /// Whether the program makes new work as fast as the cycle does it, so that it must be slowed whatever the heap's
+  /// size.
+  [[nodiscard]] virtual bool is_outrun() const { return false; }
+
+ protected:
+  ~Cycle() = default;
 };
-/// Works until the limit, or the end of a phase.
-Progress step(Policy& policy, const Limit& limit);
-/// The next collection must then be a full one, which first takes the marks off.
-void abandon(const char* reason);
 
-/// An allocator has waited for the marker. It needs no lock: a lost update only makes the cycle look cheaper.
-void note_wait(Duration length);
-
-[[nodiscard]] bool is_marking();
-bool is_precleaning();
-/// A pause is next, and it is for a program thread that has the embedder's permission. So a lone thread is never
-/// signalled.
-[[nodiscard]] bool awaits_permission();
-/// Precleaning traces the young objects anyway, and the steps after remark need them to stand still.
-[[nodiscard]] bool allows_young();
-/// Whether the program writes pages as fast as precleaning takes them, so that it should be slowed.
-[[nodiscard]] bool is_outrun();
-
-}  // namespace gleaner::collectors::cycle
+}  // namespace gleaner::collectors

@@ -2,107 +2,54 @@
 
 #include "collectors/collections/young.hpp"
 #include "collectors/phases/cards.hpp"
-#include "collectors/phases/evacuator.hpp"
-#include "collectors/phases/regions.hpp"
+#include "collectors/phases/line.hpp"
 #include "collectors/phases/swapper.hpp"
 #include "collectors/phases/verifier.hpp"
-#include "collectors/plan.hpp"
-#include "inspect/line.hpp"
 #include "runtime/allocation/thread_heap.hpp"
+#include "runtime/base/check.hpp"
 #include "runtime/base/embedder.hpp"
 #include "runtime/base/ledger.hpp"
-#include "runtime/heap/blocks.hpp"
-#include "runtime/heap/quarantine.hpp"
 #include "runtime/references/destructors.hpp"
 
 namespace gleaner::collectors {
-namespace {
 
 using runtime::ledger;
-using runtime::SlotClass;
 
-template <class Visit>
-void for_each_soft_block(Visit visit) {
-  runtime::for_each_block([&](BlockIndex block, const SlotClass& slot_class) {
-    if (slot_class.type->has(detail::soft_cell)) visit(block);
-  });
+Event& WholeHeap::begin(EventKind kind, const char* name, const char* cause) {
+  sample = {};
+  waited = Duration{};
+  return event = Event(kind, name, cause);
 }
 
-void clear_unreached_soft_targets(BlockIndex block) {
-  heap.slots_of(block).for_each_in_use([](const Slot& cell) {
-    const Slot target = heap.find(Address(cell.address.load()));
-    if (target && unreached_by(Trace::whole).matches(*target.state)) cell.address.store(0);
-  });
-  runtime::set_descriptor_flag(block, BlockDescriptor::kScanned, true);
-}
-
-void unmark_everything() {
-  using platform::each;
-  runtime::for_each_block([](BlockIndex block, const SlotClass&) {
-    const Slots slots = heap.slots_of(block);
-    platform::rewrite_bytes(slots.state, slots.count, [](platform::ByteVector states) {
-      return (states & ~each(slot_state::kDoomed)) |
-             (~slot_state::kIsVacant.matches(states) & each(slot_state::kWhite));
-    });
-  });
-}
-
-/// The sparsest blocks of the class whose objects fit in the free slots of the others. So compaction needs no room.
-void choose_sparse_blocks(const SlotClass& slot_class, platform::OwnVector<BlockIndex>& chosen) {
-  const auto for_each_listed = [&](auto visit) {
-    for (const BlockIndex head : slot_class.lists) {
-      for (BlockIndex block = head; block != runtime::kNoBlock; block = heap.blocks[block].next) visit(block);
-    }
-  };
-  std::size_t free_slots = 0;
-  for_each_listed([&](BlockIndex block) { free_slots += heap.blocks[block].free_slots; });
-  std::size_t spare_blocks = free_slots / slot_class.slots_per_block;
-  for_each_listed([&](BlockIndex block) {
-    if (spare_blocks == 0) return;
-    --spare_blocks;
-    chosen.push_back(block);
-  });
-}
-
-Bytes compact(const Pause& pause, unsigned workers) {
-  platform::ScopedVector<BlockIndex> sparse;
-  runtime::for_each_class([&](const SlotClass& slot_class) {
-    if (slot_class.type->has(detail::movable) && !slot_class.is_large()) choose_sparse_blocks(slot_class, sparse);
-  });
-  platform::ScopedVector<Pages> everything;
-  for (BlockIndex block = 0; block < heap.used(runtime::Half::scanned).end; ++block)
-    everything.push_back({block, kAllCards});
-  platform::ScopedVector<BlockIndex> changed;
-  const Bytes moved = evacuate(pause, {workers, 0, changed, sparse.span(), everything.span(), {}});
-  runtime::YoungSweep recount(0, 0);
-  for (const BlockIndex block : changed) recount.sweep(block);
-  return moved;
-}
-
-}  // namespace
-
-constinit WholeHeap whole_heap;
-
-void WholeHeap::end_trace(const Pause& pause, Policy& policy, bool exact) {
+void WholeHeap::end_trace(const Pause& pause, bool exact) {
+  GLEANER_CHECK(runtime::is_in_pause(), "the world is stopped");
   runtime::embedder().after_trace(marker, pause_workers());
   if (runtime::options.verify) verify_trace(pause, Trace::whole, exact);
   runtime::drop_all_runs();
   runtime::drop_all_caches();
   runtime::begin_sweep();
   sweeping = true;
+  is_swept = false;
+  sample.growth = event.kind == EventKind::cycle ? saturating_sub(ledger.used(), event.before) : 0;
+  sample.waited = waited.exchange({});
   sample.root_bytes = pause.root_bytes();
-  if (policy.try_generations(needs_generations()) && cards::start_tracking() != nullptr) policy.give_up_generations();
+  if (policy.try_generations(policy.goals().needs_generations) && cards::start_tracking() != nullptr)
+    policy.give_up_generations();
   if (policy.generational()) protect_large_roots();
   cards::clear(cards::Reader::young);  // Nothing is young now.
 }
 
-bool WholeHeap::sweep(Policy& policy, const Limit& limit) {
-  if (!sweeping) return true;
-  event.begin_phase();
-  while (runtime::sweep_some(64) && !limit.reached()) {
+bool WholeHeap::sweep(const Limit& limit) {
+  if (!is_swapping()) {
+    event.begin_phase();
+    while (runtime::sweep_some(64) && !limit.reached()) {
+    }
+    event.end_phase(event.kind == EventKind::cycle ? "concurrent sweep" : "lazy sweep", false);
+    is_swept = !runtime::is_sweeping();
+    // Swapping takes pauses, so the caller must get the chance to put it off.
+    if (!is_swept || is_swapping()) return false;
   }
-  event.end_phase(event.kind == EventKind::cycle ? "concurrent sweep" : "lazy sweep", false);
-  if (runtime::is_sweeping() || !swapper::work(event, limit)) return false;
+  if (!swapper::work(event, limit)) return false;
 
   sweeping = false;
   marker.reset();
@@ -122,51 +69,6 @@ bool WholeHeap::sweep(Policy& policy, const Limit& limit) {
   if (event.kind == EventKind::cycle)
     event.remark("%zu page faults, allocators waited %s ms", sample.faults, Decimal(sample.waited).text);
   event.finish();
-  return true;
-}
-
-bool collect_full(Policy& policy, const FullRequest& request) {
-  regions::abandon();
-  const bool compacting = request.compact && may_move();
-  const Marker::Job job{.workers = plan().parallel_full ? pause_workers() : 1};
-  Event& event = whole_heap.event = Event(EventKind::full, plan().full_name, request.cause);
-  Pause pause(event, "full", runtime::RootScope::all);
-  if (pause.failure() != nullptr) {
-    pause.end();
-    report_skipped(request.cause, pause.failure());
-    return false;
-  }
-  if (std::exchange(whole_heap.must_unmark, false)) unmark_everything();
-  if (request.clear_soft)
-    for_each_soft_block(
-        [](BlockIndex block) { runtime::set_descriptor_flag(block, BlockDescriptor::kScanned, false); });
-  event.end_phase("roots");
-
-  Marker& marker = whole_heap.marker;
-  marker.run(job, pause.share_count(), [&](Tracer& tracer, std::size_t share) { pause.scan_share(tracer, share); });
-  whole_heap.sample = {};
-  whole_heap.sample.marking = event.end_phase("mark");
-  whole_heap.unreached.begin(pause, nullptr, Unreached::Queue::doomed);
-  whole_heap.unreached.run(job);
-  if (request.clear_soft) for_each_soft_block(clear_unreached_soft_targets);
-  whole_heap.sample.for_dead = event.end_phase("dead objects");
-  whole_heap.end_trace(pause, policy, true);
-
-  if (compacting && may_move()) {
-    for_each_task(job.workers, job.workers, 1, [](unsigned, std::size_t) { runtime::finish_sweep(); });
-    event.end_phase("sweep");
-    event.moved = compact(pause, job.workers);
-    event.end_phase("compact");
-  }
-  if (policy.generational()) {
-    // Otherwise the next young collection would scan the whole heap.
-    if (!cards::protect(heap.used(runtime::Half::scanned))) policy.give_up_generations();
-    cards::clear(cards::Reader::young);
-    event.end_phase("protect");
-  } else if (const char* refusal = policy.goals().leaks_only ? nullptr : cards::start_tracking()) {
-    event.remark("no write tracking: %s", refusal);
-  }
-  ledger.full_collections += 1;
   return true;
 }
 

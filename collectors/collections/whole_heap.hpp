@@ -1,4 +1,4 @@
-// What every whole-heap collection shares, and the one that happens in a single pause. All need the collector lock.
+// What full collections and concurrent cycles share. Callers hold the collector lock.
 #pragma once
 
 #include "collectors/phases/unreached.hpp"
@@ -9,29 +9,34 @@ namespace gleaner::collectors {
 
 /// The whole-heap collection that is under way, from its first pause to the end of its sweep.
 struct WholeHeap {
+  constexpr explicit WholeHeap(Policy& policy) : policy(policy) {}
+
+  /// Starts the record of a collection.
+  Event& begin(EventKind kind, const char* name, const char* cause);
+  /// Runs in the last pause, with everything marked, and starts the lazy sweep. `exact` says that the world has been
+  /// stopped throughout, so that the verifier may also object to garbage that is marked.
+  void end_trace(const Pause& pause, bool exact);
+  /// Sweeps on, and at the end tells the policy and the log. Gives false if more is left.
+  bool sweep(const Limit& limit);
+  /// Whether all that is left of the sweep is to move leaks to the swap file.
+  [[nodiscard]] bool is_swapping() const {
+    return sweeping && is_swept && runtime::options.leaks == runtime::LeakPolicy::swap;
+  }
+
+  Policy& policy;
   Marker marker{Trace::whole};
   Unreached unreached{marker, Trace::whole};
   Event event;
-  /// Filled in as it goes.
+  /// The collection fills this in as it goes.
   WholeSample sample{};
+  /// The time for which allocators have waited for a cycle. They add to it without a lock, since a lost update only
+  /// makes the cycle look cheaper.
+  runtime::Relaxed<Duration> waited;
   Instant last_end;
-  bool sweeping = false;
+  /// The first is true until the policy has been told. The second is true once every block has been swept.
+  bool sweeping = false, is_swept = false;
   /// An abandoned cycle has left marks.
   bool must_unmark = false;
-
-  /// In the last pause, with everything marked. Starts the lazy sweep.
-  void end_trace(const Pause& pause, Policy& policy, bool exact);
-  /// Sweeps on, and at the end tells the policy and the log. False if the limit came first.
-  bool sweep(Policy& policy, const Limit& limit);
 };
-extern constinit WholeHeap whole_heap;
-
-struct FullRequest {
-  const char* cause;
-  bool compact = false;
-  bool clear_soft = false;
-};
-/// Marks in one pause. No cycle is under way, and the last sweep is finished. False if it had to be skipped.
-bool collect_full(Policy& policy, const FullRequest& request);
 
 }  // namespace gleaner::collectors

@@ -1,15 +1,11 @@
 #include "collectors/collections/young.hpp"
 
-#include "collectors/collections/cycle.hpp"
+#include "collectors/observers.hpp"
 #include "collectors/phases/cards.hpp"
 #include "collectors/phases/evacuator.hpp"
-#include "collectors/phases/regions.hpp"
-#include "collectors/phases/unreached.hpp"
 #include "collectors/phases/verifier.hpp"
-#include "collectors/plan.hpp"
-#include "collectors/policy/predictor.hpp"
-#include "inspect/log.hpp"
 #include "runtime/allocation/thread_heap.hpp"
+#include "runtime/base/check.hpp"
 #include "runtime/base/embedder.hpp"
 #include "runtime/base/ledger.hpp"
 #include "runtime/heap/sweep.hpp"
@@ -26,15 +22,6 @@ using runtime::ledger;
 using runtime::options;
 namespace block_flag = runtime::block_flag;
 
-constinit Marker marker(Trace::young);
-constinit Unreached unreached(marker, Trace::young);
-constinit platform::OwnVector<Pages> dirty;
-constinit platform::OwnVector<BlockIndex> young_blocks;
-/// As of the last young collection.
-constinit std::uint64_t destructors_finished = 0;
-/// Of a pause without its old regions.
-constinit Predictor young_pause(std::chrono::milliseconds(1));
-
 /// Allocation will write such a block again, so it is not worth protecting.
 bool is_allocated_in(BlockIndex block) { return (heap.block_flags[block] & block_flag::kAllocatedIn) != 0; }
 
@@ -47,26 +34,6 @@ bool is_worth_protecting(BlockIndex block) {
   for (unsigned at = 0; at < slots.count; at += 64)
     old += static_cast<unsigned>(std::popcount(slots.find(slot_state::kIsOld, at)));
   return old * runtime::kFillLevels >= slots.count * ledger.fill_limits[0];
-}
-
-/// Null, or why a young collection is no good now.
-const char* find_written_pages(Policy& policy, unsigned workers) {
-  if (!cards::harvest(workers)) return "write tracking was lost";
-  cards::list(Reader::young, dirty);
-  Bytes written = 0;
-  for (const Pages pages : dirty) {
-    if (is_worth_protecting(pages.block)) written += static_cast<Bytes>(std::popcount(pages.cards)) * kPageBytes;
-  }
-  const bool optional =
-      options.adaptive && options.young_size == 0 && options.collect_every == 0 && !needs_generations();
-  if (optional && written > 2 * policy.eden() + 16_MiB) {
-    policy.give_up_generations(true);
-    return "too many old pages were written";
-  }
-  if (!cards::protect(dirty.span(), [](BlockIndex block) { return is_worth_protecting(block); }))
-    return "write tracking was lost";
-  cards::list(Reader::young, dirty);  // The kernel may have written more for a thread in a system call.
-  return nullptr;
 }
 
 bool may_pin_young(Pages stack) {
@@ -93,43 +60,6 @@ void scan_old_objects(Tracer& tracer, Pages pages) {
   cards::of(Reader::young, pages.block) = remembered;
 }
 
-/// The marker skips pointers to blocks that are not young, and only the first block of a large object says that it is.
-void flag_large_tails(std::uint8_t flag) {
-  for (const BlockIndex block : young_blocks) {
-    if (!heap.descriptor(block).has(BlockDescriptor::kLarge)) continue;
-    std::fill(heap.block_flags + block + 1,
-              heap.block_flags + heap.block_at(heap.slots_of(block)[0].range().end - 1) + 1, flag);
-  }
-}
-
-/// Gives the time that went into the unreached, which any kind of collection would have spent.
-Duration mark(const Pause& pause, unsigned workers, Event& event) {
-  flag_large_tails(block_flag::kYoung);
-  // What will soon be destroyed should not be promoted. A queue that stands still must be, or each pause would trace
-  // it.
-  const std::uint64_t finished = runtime::destructor_queue::finished();
-  const bool queue_moves = std::exchange(destructors_finished, finished) != finished;
-  marker.seed(false, [&](Tracer& tracer) {
-    if (!queue_moves)
-      runtime::destructor_queue::for_each_waiting(Trace::young, [&](Address object) { tracer.mark(object); });
-    runtime::for_each_remembered_value([&](Address value) { tracer.mark(value); });
-    runtime::for_each_adopted_stack([&](const Slot& stack) {
-      if (runtime::is_untracked_stack(stack) && slot_state::kIsOld.matches(*stack.state))
-        tracer.scan(stack.range(), true);
-    });
-  });
-  const Marker::Job job{.workers = workers};
-  marker.run(job, pause.share_count() + dirty.size(), [&](Tracer& tracer, std::size_t task) {
-    task < dirty.size() ? scan_old_objects(tracer, dirty[task]) : pause.scan_share(tracer, task - dirty.size());
-  });
-  event.end_phase("mark");
-  unreached.begin(pause, &young_blocks, queue_moves ? Unreached::Queue::doomed : Unreached::Queue::marked);
-  unreached.run(job);
-  flag_large_tails(0);
-  runtime::embedder().after_trace(marker, workers);
-  return event.end_phase("dead objects");
-}
-
 /// Old objects that have just been made, by promotion or by copying, may point at young ones.
 void remember_whole(BlockIndex block) {
   if (!heap.descriptor(block).has(BlockDescriptor::kScanned)) return;
@@ -139,9 +69,8 @@ void remember_whole(BlockIndex block) {
 
 }  // namespace
 
-bool needs_generations() { return plan().evacuates_regions && runtime::has_declared_types(); }
-
 void list_young_blocks(platform::OwnVector<BlockIndex>& blocks) {
+  GLEANER_CHECK(runtime::is_in_pause(), "the world is stopped");
   blocks.clear();
   for (const runtime::Half half : {runtime::Half::scanned, runtime::Half::pointer_free}) {
     const runtime::BlockSpan used = heap.used(half);
@@ -151,6 +80,7 @@ void list_young_blocks(platform::OwnVector<BlockIndex>& blocks) {
 }
 
 void protect_large_roots() {
+  GLEANER_CHECK(runtime::is_in_pause(), "the world is stopped");
   runtime::protect_clean_roots([](Range pages) {
     bool young = false;
     for_each_unaligned_pointer(pages, [&](Address, Address target) {
@@ -164,89 +94,161 @@ void protect_large_roots() {
   });
 }
 
-bool collect_young(Policy& policy, const char* cause, Instant last_collection) {
-  const bool mixed = regions::is_ready() && may_move();
-  const unsigned workers = plan().parallel_young ? pause_workers() : 1;
-  Event event(mixed ? EventKind::mixed : EventKind::young, mixed ? "G1 Mixed" : plan().young_name, cause);
-  const Duration time_before = platform::thread_time();
-  Pause pause(event, mixed ? "mixed" : "young", mixed ? runtime::RootScope::all : runtime::RootScope::young);
-  const bool disturbed = runtime::destructor_queue::take_old_activity();
+/// Null, or why a young collection is no good now.
+const char* YoungCollection::find_written_pages() {
+  if (!cards::harvest(workers_)) return "write tracking was lost";
+  cards::list(Reader::young, dirty_);
+  Bytes written = 0;
+  for (const Pages pages : dirty_) {
+    if (is_worth_protecting(pages.block)) written += static_cast<Bytes>(std::popcount(pages.cards)) * kPageBytes;
+  }
+  const bool optional =
+      options.adaptive && options.young_size == 0 && options.collect_every == 0 && !policy_.goals().needs_generations;
+  if (optional && written > 2 * policy_.eden() + 16_MiB) {
+    policy_.give_up_generations(true);
+    return "too many old pages were written";
+  }
+  if (!cards::protect(dirty_.span(), [](BlockIndex block) { return is_worth_protecting(block); }))
+    return "write tracking was lost";
+  cards::list(Reader::young, dirty_);  // The kernel may have written more for a thread in a system call.
+  return nullptr;
+}
+
+/// The marker skips pointers to blocks that are not young, and only the first block of a large object says that it is.
+void YoungCollection::flag_large_tails(std::uint8_t flag) const {
+  for (const BlockIndex block : young_blocks_) {
+    if (!heap.descriptor(block).has(BlockDescriptor::kLarge)) continue;
+    std::fill(heap.block_flags + block + 1,
+              heap.block_flags + heap.block_at(heap.slots_of(block)[0].range().end - 1) + 1, flag);
+  }
+}
+
+void YoungCollection::mark(const Pause& pause) {
+  GLEANER_CHECK(runtime::is_in_pause(), "the world is stopped");
+  flag_large_tails(block_flag::kYoung);
+  // What will soon be destroyed should not be promoted. A queue that stands still must be, or each pause would trace
+  // it.
+  const std::uint64_t finished = runtime::destructor_queue::finished();
+  const bool queue_moves = std::exchange(destructors_finished_, finished) != finished;
+  marker_.seed(false, [&](Tracer& tracer) {
+    if (!queue_moves)
+      runtime::destructor_queue::for_each_waiting(Trace::young, [&](Address object) { tracer.mark(object); });
+    runtime::for_each_remembered_value([&](Address value) { tracer.mark(value); });
+    runtime::for_each_adopted_stack([&](const Slot& stack) {
+      if (runtime::is_untracked_stack(stack) && slot_state::kIsOld.matches(*stack.state))
+        tracer.scan(stack.range(), true);
+    });
+  });
+  const Marker::Job job{.workers = workers_};
+  marker_.run(job, pause.share_count() + dirty_.size(), [&](Tracer& tracer, std::size_t task) {
+    task < dirty_.size() ? scan_old_objects(tracer, dirty_[task]) : pause.scan_share(tracer, task - dirty_.size());
+  });
+  event_.end_phase("mark");
+  unreached_.begin(pause, &young_blocks_, queue_moves ? Unreached::Queue::doomed : Unreached::Queue::marked);
+  unreached_.run(job);
+  flag_large_tails(0);
+  runtime::embedder().after_trace(marker_, workers_);
+  sample_.for_dead = event_.end_phase("dead objects");
+  if (options.verify) verify_trace(pause, Trace::young, false);
+}
+
+Event& YoungCollection::begin(EventKind kind, const YoungRequest& request) {
+  workers_ = request.workers == Workers::all ? pause_workers() : 1;
+  sample_ = {};
+  thread_time_before_ = platform::thread_time();
+  return event_ = Event(kind, request.name, request.cause);
+}
+
+bool YoungCollection::find_roots(Pause& pause) {
+  sample_.disturbed = runtime::destructor_queue::take_old_activity();
   const char* failure = pause.failure();
-  if (failure == nullptr && (failure = find_written_pages(policy, workers)) != nullptr) policy.give_up_generations();
+  if (failure == nullptr && (failure = find_written_pages()) != nullptr) policy_.give_up_generations();
   if (failure != nullptr) {
     pause.end();
-    report_skipped(cause, failure);
+    report_skipped(event_.cause, failure);
     return false;
   }
   runtime::drop_all_runs();
   runtime::drop_all_caches();
-  list_young_blocks(young_blocks);
-  event.end_phase("roots");
-  const Duration fixed = platform::thread_time() - time_before;
+  list_young_blocks(young_blocks_);
+  event_.end_phase("roots");
+  sample_.fixed = platform::thread_time() - thread_time_before_;
+  return true;
+}
 
-  const Duration for_dead = mark(pause, workers, event);
-  if (options.verify) verify_trace(pause, Trace::young, false);
+void YoungCollection::update_remembered_sets(Regions& regions) {
+  // A page that stays unprotected is reported again in each pause, so it need not go into the sets.
+  const auto protected_pages =
+      std::partition(dirty_.begin(), dirty_.end(), [](Pages pages) { return is_allocated_in(pages.block); });
+  regions.remember({protected_pages, dirty_.end()}, workers_);
+  for (const Pages pages : std::span(dirty_.begin(), protected_pages))
+    cards::of(Reader::young, pages.block) |= pages.cards;
+  event_.end_phase("remembered sets");
+}
 
-  if (regions::is_ready() && !mixed) regions::miss_turn();
-  if (regions::has_candidates()) {
-    // A page that stays unprotected comes again, so it is a source as it stands. The others go into the sets.
-    const auto settled =
-        std::partition(dirty.begin(), dirty.end(), [](Pages pages) { return is_allocated_in(pages.block); });
-    regions::remember({settled, dirty.end()}, workers);
-    for (const Pages pages : std::span(dirty.begin(), settled)) cards::of(Reader::young, pages.block) |= pages.cards;
-    event.end_phase("remembered sets");
-  }
-  regions::CollectionSet set;
-  Duration evacuating{};
-  if (may_move()) {
-    if (mixed) {
-      regions::take(runtime::pause_goal() * 2 / 3 - young_pause.predict(1), set);
-    } else {
-      cards::list(Reader::young, dirty);
-    }
-    event.moved = evacuate(
-        pause, {workers, policy.tenuring_age(), young_blocks, set.blocks.span(), dirty.span(), set.words.span()});
-    evacuating = event.end_phase(mixed ? "evacuate" : "copy");
-  }
+void YoungCollection::evacuate(const Pause& pause, const CollectionSet& old) {
+  event_.moved = collectors::evacuate(
+      pause, {workers_, policy_.tenuring_age(), young_blocks_, old.blocks.span(), dirty_.span(), old.words.span()});
+}
 
-  const regions::Census census = plan().evacuates_regions && is_logging() ? regions::census() : regions::Census{};
+void YoungCollection::sweep(Pause& pause, bool during_cycle) {
   runtime::early_release::forget(Trace::young);
-  runtime::YoungSweep sweep(policy.tenuring_age(), policy.survivor_space());
-  for (const BlockIndex block : young_blocks) {
+  runtime::YoungSweep sweep(policy_.tenuring_age(), policy_.survivor_space());
+  for (const BlockIndex block : young_blocks_) {
     if (sweep.sweep(block)) remember_whole(block);
   }
-  if (!cycle::is_marking()) protect_large_roots();
+  if (!during_cycle) protect_large_roots();
   ledger.live_bytes = saturating_sub(ledger.used(), sweep.totals.doomed);
   ledger.promoted_bytes += sweep.promoted;
   ledger.young_collections += 1;
-  event.end_phase("sweep");
+  event_.end_phase("sweep");
   pause.end();
   runtime::on_sweep_end(Trace::young, sweep.totals.doomed);
 
-  if (plan().evacuates_regions) {
-    event.predicted = young_pause.predict(1) + set.predicted;
-    event.remark("regions: %zu eden, %zu survivor, %zu old, %zu humongous", census.eden, census.survivor, census.old,
-                 census.humongous);
+  // Time that was lost to other programs is no reason to change course.
+  sample_.pause = std::min(event_.total_pause, platform::thread_time() - thread_time_before_);
+  sample_.freed = std::max(sweep.totals.freed, sweep.totals.doomed);
+  sample_.doomed = sweep.totals.doomed;
+  sample_.by_age = sweep.by_age;
+  sample_.faults = cards::take_fault_count();
+  sample_.needed = policy_.goals().needs_generations;
+  event_.promoted = sweep.promoted;
+  event_.survivors = sweep.totals.live + sweep.totals.doomed - sweep.promoted;
+}
+
+void YoungCollection::log_regions() {
+  event_.predicted = predict_pause();
+  if (!observers::want_remarks()) return;
+  const RegionCensus census = count_regions();
+  event_.remark("regions: %zu eden, %zu survivor, %zu old, %zu humongous", census.eden, census.survivor, census.old,
+                census.humongous);
+}
+
+void YoungCollection::finish(Duration for_old_regions) {
+  pause_length_.learn(1, event_.total_pause - for_old_regions);
+  if (!policy_.generational()) event_.remark("young collections cost more than they save, and pause for now");
+  event_.eden = policy_.eden();
+  event_.finish();
+}
+
+bool YoungCollection::run(const YoungRequest& request, Regions& regions, Instant last_collection, bool during_cycle) {
+  Pause pause(begin(EventKind::young, request), "young", runtime::RootScope::young);
+  if (!find_roots(pause)) return false;
+  mark(pause);
+  if (regions.is_ready()) regions.miss_turn();
+  if (regions.has_candidates()) update_remembered_sets(regions);
+  if (may_move()) {
+    cards::list(Reader::young, dirty_);  // Only these pages point at young objects.
+    evacuate(pause, {});
+    event_.end_phase("copy");
   }
-  young_pause.learn(1, event.total_pause - (set.regions != 0 ? evacuating : Duration{}));
-  if (set.regions != 0) {
-    regions::learn(set, evacuating);
-    ledger.mixed_collections += 1;
-    event.remark("%zu old regions evacuated", set.regions);
-  }
-  const std::size_t faults = cards::take_fault_count();
-  // Mixed pauses and forced ones say nothing of how a full eden behaves.
-  if (!regions::is_ready() && set.regions == 0 && options.collect_every == 0) {
-    // Time lost to other programs is no reason to change course.
-    policy.after_young({std::min(event.total_pause, platform::thread_time() - time_before),
-                        event.start - last_collection, std::max(sweep.totals.freed, sweep.totals.doomed), faults,
-                        sweep.by_age, needs_generations(), fixed, for_dead, sweep.totals.doomed, disturbed});
-  }
-  if (!policy.generational()) event.remark("young collections cost more than they save, and pause for now");
-  event.promoted = sweep.promoted;
-  event.survivors = sweep.totals.live + sweep.totals.doomed - sweep.promoted;
-  event.eden = policy.eden();
-  event.finish();
+  if (request.logs_regions) log_regions();
+  sweep(pause, during_cycle);
+
+  // A pause that came early says nothing of how a full eden behaves.
+  sample_.running = event_.start - last_collection;
+  if (!regions.is_ready() && options.collect_every == 0) policy_.after_young(sample_);
+  finish({});
   return true;
 }
 

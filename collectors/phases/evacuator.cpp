@@ -1,6 +1,7 @@
 #include "collectors/phases/evacuator.hpp"
 
 #include "collectors/phases/verifier.hpp"
+#include "runtime/base/check.hpp"
 #include "runtime/base/ledger.hpp"
 #include "runtime/heap/blocks.hpp"
 #include "runtime/references/references.hpp"
@@ -259,6 +260,7 @@ constinit std::atomic<unsigned> sorting_threads{0};
 bool may_move() { return runtime::has_declared_types() && !hazards.io_uring && sorting_threads == 0; }
 
 Bytes evacuate(const Pause& pause, const Evacuation& evacuation) {
+  GLEANER_CHECK(runtime::is_in_pause(), "the world is stopped");
   platform::ScopedVector<BlockIndex> chosen;
   choose_blocks(evacuation, chosen);
   if (chosen.empty()) return 0;

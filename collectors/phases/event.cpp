@@ -5,8 +5,7 @@
 #include <utility>
 
 #include "collectors/phases/pause.hpp"
-#include "inspect/log.hpp"
-#include "inspect/perfetto.hpp"
+#include "collectors/observers.hpp"
 #include "platform/message.hpp"
 #include "platform/seccomp.hpp"
 #include "platform/sync.hpp"
@@ -73,8 +72,7 @@ void Event::finish() {
     if (hazards.io_uring && runtime::options.leaks == runtime::LeakPolicy::reclaim)
       runtime::publish_obstacle(wire::Task::shedding_leaks, "the program uses io_uring, which holds pointers unseen");
   }
-  if (kind != EventKind::inspection) log_event(*this);
-  trace_event(*this);
+  observers::on_event(*this);
 }
 
 /// Once, after a few skips in a row: what stops collections often keeps the log from being opened too.

@@ -1,4 +1,4 @@
-// The record of one collection, and the log that it goes to.
+// The record of one collection.
 #pragma once
 
 #include <array>

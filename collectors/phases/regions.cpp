@@ -1,10 +1,10 @@
 #include "collectors/phases/regions.hpp"
 
-#include "collectors/policy/predictor.hpp"
+#include "runtime/base/check.hpp"
 #include "runtime/base/ledger.hpp"
 #include "runtime/heap/blocks.hpp"
 
-namespace gleaner::collectors::regions {
+namespace gleaner::collectors {
 namespace {
 
 using platform::Locked;
@@ -19,9 +19,20 @@ constexpr Bytes kWasteShare = 20;
 /// Copying this many bytes takes about as long as checking and rewriting one remembered word.
 constexpr double kBytesPerUnit = 1024;
 
-using Number = std::uint16_t;
+/// Calls `visit(block)`, with the class's lock, if it is listed and sparse enough and its objects may move.
+template <class Visit>
+void if_worth_emptying(BlockIndex index, Visit visit) {
+  runtime::SlotClass* slot_class = heap.blocks[index].slot_class.load(std::memory_order_acquire);
+  if (slot_class == nullptr || slot_class->is_large() || !slot_class->type->has(detail::movable)) return;
+  const Locked guard(*slot_class->lock);
+  const runtime::Block& block = heap.blocks[index];
+  if (block.slot_class == slot_class && block.list != 0 && block.list <= kFullestLevel + 1)
+    visit(block.free_slots * slot_class->slot_size);
+}
 
-struct Candidate {
+}  // namespace
+
+struct Regions::Candidate {
   BlockIndex first;
   /// A bit for each of its blocks that is to be emptied.
   std::uint8_t blocks;
@@ -45,29 +56,15 @@ struct Candidate {
 };
 static_assert(kBlocksPerRegion == 8);
 
-/// The best last, once `ready`.
-constinit platform::OwnVector<Candidate*> candidates;
-constinit platform::OwnVector<Candidate*> by_number;
-/// By Half, and then by block: the candidate that is to empty it, or zero.
-constinit std::array<platform::OwnVector<Number>, 2> numbers;
-/// For each block of a large object that has been written: the candidate that each of its words last pointed into. Most
-/// words of a written page are as they were, and must not be added over and over.
-using Seen = std::array<Number, kBlockBytes / sizeof(Word)>;
-constinit platform::OwnVector<Seen*> seen_by_block;
-constinit runtime::BlockSpan to_scan{};
-constinit bool ready = false;
-constinit unsigned missed_turns = 0;
-constinit Predictor cost_per_unit(std::chrono::microseconds(1));
-
-Number* number_of(BlockIndex block) {
+Regions::Number* Regions::number_of(BlockIndex block) const {
   const auto second = static_cast<BlockIndex>(heap.block_count() / 2);
-  const auto& table = numbers[block < second ? 0 : 1];
+  const auto& table = numbers_[block < second ? 0 : 1];
   const BlockIndex index = block < second ? block : block - second;
   return index < table.size() ? &table[index] : nullptr;
 }
 
 /// With `seen`, which has an entry for each word of the pages' block, a word goes into a set only once.
-void remember_pages(Pages pages, Selection selection, Number* seen) {
+void Regions::remember_pages(Pages pages, Selection selection, Number* seen) {
   const BlockDescriptor descriptor = heap.descriptor(pages.block);
   const auto remember_word = [&](Address where, Address target) {
     const Number* entry = number_of(heap.block_at(target));
@@ -75,8 +72,8 @@ void remember_pages(Pages pages, Selection selection, Number* seen) {
     const bool known =
         seen != nullptr && std::exchange(seen[where.value() % kBlockBytes / sizeof(Word)], number) == number;
     if (known || number == 0) return;
-    const Locked guard(by_number[number]->lock);
-    by_number[number]->words.push_back(where);
+    const Locked guard(by_number_[number]->lock);
+    by_number_[number]->words.push_back(where);
   };
   for_each_stretch(pages, selection, [&](Range stretch) {
     if (!may_be_stack(descriptor))
@@ -89,18 +86,7 @@ void remember_pages(Pages pages, Selection selection, Number* seen) {
   });
 }
 
-/// Calls `visit(block)`, with the class's lock, if it is listed and sparse enough and its objects may move.
-template <class Visit>
-void if_worth_emptying(BlockIndex index, Visit visit) {
-  runtime::SlotClass* slot_class = heap.blocks[index].slot_class.load(std::memory_order_acquire);
-  if (slot_class == nullptr || slot_class->is_large() || !slot_class->type->has(detail::movable)) return;
-  const Locked guard(*slot_class->lock);
-  const runtime::Block& block = heap.blocks[index];
-  if (block.slot_class == slot_class && block.list != 0 && block.list <= kFullestLevel + 1)
-    visit(block.free_slots * slot_class->slot_size);
-}
-
-void drop(Candidate* candidate) {
+void Regions::drop(Candidate* candidate) {
   for (BlockIndex block = candidate->first; block < candidate->first + kBlocksPerRegion; ++block) {
     if (Number* number = number_of(block)) *number = 0;
   }
@@ -108,9 +94,7 @@ void drop(Candidate* candidate) {
   platform::own_free(candidate, sizeof *candidate);
 }
 
-}  // namespace
-
-std::size_t choose_candidates() {
+std::size_t Regions::choose_candidates() {
   Bytes total = 0;
   runtime::for_each_block([&](BlockIndex block, const runtime::SlotClass&) {
     if_worth_emptying(block, [&](Bytes free) { total += free; });
@@ -118,21 +102,21 @@ std::size_t choose_candidates() {
   const bool forced = runtime::options.collect_every != 0;
   if (!forced && total < std::max(runtime::block_pool::bytes_in_use() / kWasteShare, 2_MiB)) return 0;
 
-  by_number.resize(1);
+  by_number_.resize(1);
   for (const Half half : {Half::scanned, Half::pointer_free}) {
     const runtime::BlockSpan used = heap.used(half);
-    numbers[static_cast<unsigned>(half)].resize(used.end - used.begin);
-    for (BlockIndex block = used.begin; block < used.end && by_number.size() < std::numeric_limits<Number>::max();
+    numbers_[static_cast<unsigned>(half)].resize(used.end - used.begin);
+    for (BlockIndex block = used.begin; block < used.end && by_number_.size() < std::numeric_limits<Number>::max();
          ++block) {
       if_worth_emptying(block, [&](Bytes free) {
         const BlockIndex first = block - block % kBlocksPerRegion;
-        if (candidates.empty() || candidates.back()->first != first) {
-          candidates.push_back(platform::own_new<Candidate>());
-          candidates.back()->first = first;
-          by_number.push_back(candidates.back());
+        if (candidates_.empty() || candidates_.back()->first != first) {
+          candidates_.push_back(platform::own_new<Candidate>());
+          candidates_.back()->first = first;
+          by_number_.push_back(candidates_.back());
         }
-        Candidate* candidate = candidates.back();
-        *number_of(block) = static_cast<Number>(by_number.size() - 1);
+        Candidate* candidate = candidates_.back();
+        *number_of(block) = static_cast<Number>(by_number_.size() - 1);
         candidate->blocks |= static_cast<std::uint8_t>(1U << block % kBlocksPerRegion);
         candidate->reclaimable += free;
         candidate->live += kBlockBytes - free;
@@ -140,70 +124,69 @@ std::size_t choose_candidates() {
       });
     }
   }
-  to_scan = heap.used(Half::scanned);
-  return candidates.size();
+  to_scan_ = heap.used(Half::scanned);
+  return candidates_.size();
 }
 
-bool build_remembered_sets(const Limit& limit) {
-  for (; to_scan.begin < to_scan.end; ++to_scan.begin) {
-    if (to_scan.begin % 4 == 0 && limit.reached()) return false;
-    remember_pages({to_scan.begin, kAllCards}, kAllObjects, nullptr);
+bool Regions::build_remembered_sets(const Limit& limit) {
+  for (; to_scan_.begin < to_scan_.end; ++to_scan_.begin) {
+    if (to_scan_.begin % 4 == 0 && limit.reached()) return false;
+    remember_pages({to_scan_.begin, kAllCards}, kAllObjects, nullptr);
   }
-  std::sort(candidates.begin(), candidates.end(),
+  std::sort(candidates_.begin(), candidates_.end(),
             [](const Candidate* a, const Candidate* b) { return a->yield() < b->yield(); });
-  ready = true;
-  missed_turns = 0;
+  ready_ = true;
+  missed_turns_ = 0;
   return true;
 }
 
-void abandon() {
+void Regions::abandon() {
   // The next whole-heap sweep lists their blocks again.
-  for (Candidate* candidate : candidates) drop(candidate);
-  candidates.reset();
-  for (Seen* seen : seen_by_block) platform::own_free(seen, sizeof *seen);
-  seen_by_block.reset();
-  ready = false;
+  for (Candidate* candidate : candidates_) drop(candidate);
+  candidates_.reset();
+  for (Seen* seen : seen_by_block_) platform::own_free(seen, sizeof *seen);
+  seen_by_block_.reset();
+  ready_ = false;
 }
 
-void miss_turn() {
+void Regions::miss_turn() {
   constexpr unsigned kMostMissed = 16;
-  if (++missed_turns > kMostMissed) abandon();
+  if (++missed_turns_ > kMostMissed) abandon();
 }
 
-bool has_candidates() { return !candidates.empty(); }
-bool is_ready() { return ready && has_candidates(); }
-
-void remember(std::span<const Pages> written, unsigned workers) {
-  seen_by_block.resize(heap.used(Half::scanned).end);
+void Regions::remember(std::span<const Pages> written, unsigned workers) {
+  GLEANER_CHECK(runtime::is_in_pause(), "the world is stopped");
+  seen_by_block_.resize(heap.used(Half::scanned).end);
   for_each_task(workers, written.size(), 32, [&](unsigned, std::size_t index) {
     const Pages pages = written[index];
     // Only large objects are likely to be written again and again, and to hold many pointers on a page.
     const BlockDescriptor descriptor = heap.descriptor(pages.block);
-    Seen*& seen = seen_by_block[pages.block];
+    Seen*& seen = seen_by_block_[pages.block];
     const bool dense = descriptor.has(BlockDescriptor::kLarge) && !descriptor.has(BlockDescriptor::kUnaligned);
     if (dense && seen == nullptr) seen = platform::own_new<Seen>();
     remember_pages(pages, kOldObjects, dense ? seen->data() : nullptr);
   });
 }
 
-void take(Duration budget, CollectionSet& set) {
+void Regions::take_best(Duration budget, CollectionSet& set) {
+  GLEANER_CHECK(runtime::is_in_pause(), "the world is stopped");
   do {
-    Candidate* candidate = candidates.pop_back();
+    Candidate* candidate = candidates_.pop_back();
     candidate->for_each_block([&](BlockIndex block) { set.blocks.push_back(block); });
     set.words.append(candidate->words.span());
     set.work += candidate->work();
     ++set.regions;
     drop(candidate);
-  } while (!candidates.empty() && cost_per_unit.predict(set.work + candidates.back()->work()) <= budget);
-  set.predicted = cost_per_unit.predict(set.work);
-  ready = !candidates.empty();
-  missed_turns = 0;
+  } while (!candidates_.empty() && cost_per_unit_.predict(set.work + candidates_.back()->work()) <= budget);
+  set.predicted = cost_per_unit_.predict(set.work);
+  ready_ = !candidates_.empty();
+  missed_turns_ = 0;
 }
 
-void learn(const CollectionSet& set, Duration took) { cost_per_unit.learn(set.work, took); }
+void Regions::learn(const CollectionSet& set, Duration took) { cost_per_unit_.learn(set.work, took); }
 
-Census census() {
-  Census count{};
+RegionCensus count_regions() {
+  RegionCensus count{};
   for (const Half half : {Half::scanned, Half::pointer_free}) {
     const runtime::BlockSpan used = heap.used(half);
     for (BlockIndex first = used.begin; first < used.end; first += kBlocksPerRegion) {
@@ -223,4 +206,4 @@ Census census() {
   return count;
 }
 
-}  // namespace gleaner::collectors::regions
+}  // namespace gleaner::collectors

@@ -1,5 +1,6 @@
 #include "collectors/phases/unreached.hpp"
 
+#include "runtime/base/check.hpp"
 #include "runtime/heap/lost_blocks.hpp"
 #include "runtime/heap/sweep.hpp"
 #include "runtime/references/destructor_queue.hpp"
@@ -58,6 +59,7 @@ constexpr auto kIgnoreReport = [](Address /*group*/, std::span<const Address> /*
 }  // namespace
 
 void Unreached::begin(const Pause& pause, const platform::OwnVector<BlockIndex>* blocks, Queue queue) {
+  GLEANER_CHECK(runtime::is_in_pause(), "the world is stopped");
   queue_ = queue;
   listed_ = blocks;
   all_ = runtime::BlockList::all();

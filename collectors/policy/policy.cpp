@@ -70,6 +70,17 @@ unsigned Policy::fill_limit(bool scanned, Bytes in_blocks) const {
   return std::min(sparse + (excess > 0.25 ? 3 : excess > 0 ? 2 : 0), 7U);
 }
 
+bool Policy::prefers_cycle(const HeapState& heap, bool always) const {
+  // What dies during a cycle stays until the next, and then for its destructor, which triples a small heap.
+  // A program that only leaks is spared the tracking until pauses get long.
+  const bool pause_is_bearable =
+      heap.has_destructors && allows_long_pauses()
+          ? predict_tracing(heap.occupancy) <= 4 * goals_.max_pause
+          : predict_marking(heap.occupancy) <= (goals_.leaks_only ? 8 * goals_.max_pause : goals_.max_pause / 5);
+  return heap.cycle_is_possible && (!avoids_cycles() || heap.has_large_roots || goals_.needs_generations) &&
+         (!pause_is_bearable || (heap.has_large_roots && !goals_.leaks_only) || goals_.start_occupancy != 0 || always);
+}
+
 Bytes Policy::pacing_start() const { return std::max(heap_goal(), growing_ ? 64_MiB : 0); }
 
 Bytes Policy::cycle_start() const {

@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "platform/units.hpp"
+#include "collectors/collections.hpp"
 
 namespace gleaner::collectors {
 
@@ -30,6 +30,10 @@ struct Goals {
   bool leaks_only = false;
   /// Scales the room above the live bytes.
   double headroom = 1;
+  /// Young collections must go on, even at a loss.
+  bool needs_generations = false;
+  /// How many full collections of CMS go without compaction, between two that compact.
+  unsigned compact_every = 0;
 };
 
 struct YoungSample {
@@ -107,6 +111,8 @@ class Policy {
   [[nodiscard]] bool avoids_cycles() const { return pauses_before_cycle_ != 0; }
   /// Whether a pause may pass the goal for the sake of throughput. Never on a big heap, where short pauses matter most.
   [[nodiscard]] bool allows_long_pauses() const { return !goals_.strict_pauses && goals_.adaptive && live_ <= 256_MiB; }
+  /// With `always`, a heap gets cycles however short a pause would be.
+  [[nodiscard]] bool prefers_cycle(const HeapState& heap, bool always) const;
   [[nodiscard]] Bytes eden() const;
   [[nodiscard]] Bytes survivor_space() const;
   [[nodiscard]] unsigned tenuring_age() const { return tenuring_age_; }

@@ -1,10 +1,7 @@
 #include "tests/collectors/stepper.hpp"
 
-#include "collectors/collections/cycle.hpp"
-#include "collectors/collections/young.hpp"
 #include "collectors/control/driver.hpp"
-#include "collectors/control/schedule.hpp"
-#include "collectors/phases/cards.hpp"
+#include "collectors/control/scheduler.hpp"
 
 namespace gleaner::test {
 
@@ -16,28 +13,34 @@ bool start_cycle(bool hurried) {
   with_quiet_heap([&] {
     runtime::options.max_pause = hurried ? Duration(2us) : Duration(1s);
     runtime::options.fault = hurried ? runtime::Fault::second_remark : runtime::Fault::none;
-    tracking = cards::start_tracking() == nullptr;
-    if (tracking) cycle::start("test");
+    runtime::options.max_tenuring = 2;
+    scheduler.configure(true);
+    tracking = scheduler.collections().start_cycle(CycleKind::incremental_update, {"CMS", "test", "remark"});
   });
   return tracking;
 }
 
 bool step_cycle() {
   bool more = false;
-  with_collector_lock([&] { more = schedule::work({platform::now() + 5us}); });
+  with_collector_lock([&] { more = scheduler.work({platform::now() + 5us}); });
   return more;
 }
 
 bool step_young() {
   bool happened = false;
   with_collector_lock([&] {
-    Policy policy({.max_tenuring = 2});
-    happened = cycle::is_marking() && cycle::allows_young() && collect_young(policy, "test", {});
+    const HeapState state = scheduler.collections().state();
+    const std::uint64_t before = runtime::ledger.young_collections;
+    if (state.cycle_is_marking && state.young_is_possible) scheduler.collections().young({"ParNew", "test", Workers::all});
+    happened = runtime::ledger.young_collections != before;
   });
   return happened;
 }
 
-bool is_precleaning() { return cycle::is_precleaning(); }
+bool is_precleaning() {
+  const Cycle* cycle = scheduler.collections().cycle();
+  return cycle != nullptr && static_cast<const IncrementalCycle*>(cycle)->is_precleaning();
+}
 
 bool allocates_marked() { return (heap.new_state & slot_state::kWhite) == 0; }
 

@@ -1,0 +1,254 @@
+#include "collectors/collections/incremental_cycle.hpp"
+
+#include "collectors/phases/cards.hpp"
+#include "runtime/allocation/thread_heap.hpp"
+#include "runtime/heap/types.hpp"
+#include "runtime/references/destructors.hpp"
+#include "runtime/references/references.hpp"
+
+namespace gleaner::collectors {
+namespace {
+
+using cards::Reader;
+using runtime::options;
+using runtime::ReferenceBarrier;
+
+/// Protecting this many takes about half a millisecond.
+constexpr BlockIndex kBlocksPerProtect = 512;
+constexpr const char* kTrackingLost = "write tracking was lost";
+
+/// Looks at a sample of the blocks.
+Bytes estimate_marked_bytes() {
+  const runtime::BlockList all = runtime::BlockList::all();
+  const std::size_t stride = all.size() / 1024 * 2 + 1;
+  Bytes marked = 0;
+  for (std::size_t position = 0; position < all.size(); position += stride) {
+    const Slots slots = heap.slots_of(all[position]);
+    for (unsigned at = 0; at < slots.count; at += 64) {
+      marked += static_cast<Bytes>(std::popcount(kMarkedObjects.find(slots.state + at, slots.count - at))) *
+                std::min(slots.size, runtime::kBlockBytes);
+    }
+  }
+  return marked * stride;
+}
+
+}  // namespace
+
+/// Each overrun doubles it, so that a program that writes without end still gets its collection.
+Duration IncrementalCycle::remark_budget() const {
+  return state_.gave_in ? kLongestUnaskedPause : runtime::pause_goal() / 12 * (1U << std::min(state_.overruns, 20U));
+}
+
+Marker::Job IncrementalCycle::concurrent_job(const Limit& limit) const {
+  // Threads that wait for the marker leave their processors to it.
+  return {.workers = state_.behind ? std::max(pause_workers(), concurrent_workers()) : concurrent_workers(),
+          .concurrent = true,
+          .limit = limit};
+}
+
+void IncrementalCycle::end_marking() {
+  heap.new_state = slot_state::kNew;
+  heap.is_marked_concurrently.store(false, std::memory_order_relaxed);
+  runtime::set_reference_barrier(ReferenceBarrier::none);
+  state_.step = Step::idle;
+}
+
+/// Scans the marked objects on the pages whose cards are set, and traces on.
+bool IncrementalCycle::rescan(const Marker::Job& job) {
+  marker().seed(job.concurrent, [](Tracer& tracer) {
+    runtime::take_barrier_roots([&](Range roots) { tracer.scan(roots, false); });
+    runtime::for_each_adopted_stack([&](const Slot& stack) {
+      if (runtime::is_untracked_stack(stack) && kMarkedObjects.pattern.matches(slot_state::load(stack.state)))
+        tracer.scan(stack.range(), true);
+    });
+  });
+  cards::list(Reader::cycle, dirty_);
+  // First the pages and then the trace, or objects that the trace has just scanned would be scanned again.
+  Marker::Job pages_only = job;
+  pages_only.follow = false;
+  const auto scan_pages = [&](Tracer& tracer, std::size_t index) {
+    const Pages pages = dirty_[index];
+    cards::of(Reader::cycle, pages.block) = 0;
+    tracer.scan(pages, kMarkedObjects);
+    // Leaks stay unmarked though what they hold is kept, and a program that hides them may move pointers among them.
+    if (state_.past_remark && options.leaks != runtime::LeakPolicy::keep &&
+        heap.descriptor(pages.block).has(BlockDescriptor::kExplicit))
+      tracer.scan(pages, Selection{dead_after(Trace::whole)});
+  };
+  return marker().run(pages_only, dirty_.size(), scan_pages) && marker().drain(job);
+}
+
+void IncrementalCycle::mark_roots(const Pause& pause) {
+  marker().run({.workers = pause_workers(), .follow = false}, pause.share_count(),
+               [&](Tracer& tracer, std::size_t share) { pause.scan_share(tracer, share); });
+}
+
+const char* IncrementalCycle::protect() {
+  const BlockIndex top = heap.used(runtime::Half::scanned).end;
+  const BlockIndex end = std::min(top, state_.protected_to + kBlocksPerProtect);
+  // Unused blocks are about to be written.
+  dirty_.clear();
+  for (BlockIndex block = std::exchange(state_.protected_to, end); block < end; ++block) {
+    if (heap.descriptor(block).flags != 0) dirty_.push_back({block, kAllCards});
+  }
+  if (!cards::protect(dirty_.span(), [](BlockIndex) { return true; })) return kTrackingLost;
+  event().end_phase("protect", false);
+  if (end == top) state_.step = Step::initial_mark;
+  return nullptr;
+}
+
+const char* IncrementalCycle::initial_mark() {
+  const Pause pause(event(), "initial mark", runtime::RootScope::cycle_start);
+  if (pause.failure() != nullptr) return pause.failure();
+  if (hazards.guarded_heap) return "the program has made part of the heap unreadable";
+  cards::clear(Reader::cycle);  // Nothing has been scanned yet.
+  heap.is_marked_concurrently.store(true, std::memory_order_relaxed);
+  runtime::set_reference_barrier(ReferenceBarrier::values);
+  mark_roots(pause);
+  event().end_phase("initial mark");
+  state_.step = Step::mark;
+  return nullptr;
+}
+
+void IncrementalCycle::mark(const Limit& limit) {
+  bool more_roots = true;
+  bool drained = false;
+  while ((drained = marker().drain(concurrent_job(limit))) && more_roots && !limit.reached()) {
+    marker().seed(true, [&](Tracer& tracer) {
+      more_roots = runtime::read_clean_roots([&](Range copy) { tracer.scan(copy, true); });
+    });
+  }
+  if (drained && !more_roots) {
+    // The queue is a root, since its destructors run beside this trace. No sweep adds to it from here on.
+    marker().seed(true, [](Tracer& tracer) {
+      runtime::destructor_queue::for_each_waiting(Trace::whole, [&](Address object) { tracer.mark(object); });
+    });
+    whole_heap_.sample.first_marked = std::max<Bytes>(estimate_marked_bytes(), 1);
+    state_.step = Step::harvest;
+  }
+  whole_heap_.sample.marking += event().end_phase("concurrent mark", false);
+}
+
+const char* IncrementalCycle::harvest() {
+  if (!cards::harvest(1)) return kTrackingLost;
+  cards::list(Reader::cycle, dirty_);
+  if (!cards::protect(dirty_.span(), [](BlockIndex) { return true; })) return kTrackingLost;
+  cards::await_device_writes();
+  state_.rewritten = 0;
+  for (const Pages pages : dirty_) state_.rewritten += static_cast<Bytes>(std::popcount(pages.cards)) * kPageBytes;
+  state_.round = event().end_phase("preclean", false);
+  state_.step = Step::preclean;
+  return nullptr;
+}
+
+void IncrementalCycle::preclean(const Limit& limit) {
+  constexpr unsigned kMostStalledRounds = 6;
+  const bool complete = rescan(concurrent_job(limit));
+  const Duration took = event().end_phase("preclean", false);
+  state_.round += took;
+  // A remark overruns when the first trace has missed much, which is then traced here.
+  if (state_.overruns != 0) whole_heap_.sample.marking += took;
+  if (!complete) return;
+  state_.stalled_rounds = state_.round < state_.best_round / 4 * 3 ? 0 : state_.stalled_rounds + 1;
+  state_.best_round = std::min(state_.best_round, state_.round);
+  // Scattered writes: nearly every page is written again in each round.
+  const bool saturated =
+      state_.stalled_rounds >= 1 && state_.rewritten * 4 >= heap.range(heap.used(runtime::Half::scanned)).size();
+  state_.gave_in = whole_heap_.policy.allows_long_pauses() && saturated && state_.overruns == 0 &&
+                  state_.round > 2 * runtime::pause_goal() && state_.round < 2 * kLongestUnaskedPause;
+  // The remark has about as much to do as this round had, with all the workers and no protecting.
+  state_.step = state_.gave_in || state_.round <= remark_budget() * 2 / (state_.stalled_rounds == 0 ? 3 : 1) ||
+                       state_.stalled_rounds >= kMostStalledRounds
+                   ? Step::remark
+                   : Step::harvest;
+}
+
+/// At the first remark that completes. False if it must go on after the pause.
+bool IncrementalCycle::trace_unreached(const Pause& pause, const Marker::Job& job) {
+  if (std::exchange(state_.past_remark, true)) return true;
+  whole_heap_.unreached.begin(pause, nullptr, Unreached::Queue::marked);
+  return options.fault != runtime::Fault::second_remark && whole_heap_.unreached.run(job);
+}
+
+const char* IncrementalCycle::remark() {
+  const Pause pause(event(), state_.remark_name, runtime::RootScope::cycle_end);
+  if (pause.failure() != nullptr) return pause.failure();
+  if (!cards::harvest(pause_workers())) return kTrackingLost;
+  cards::recall_unawaited_cards();
+  mark_roots(pause);
+  const Marker::Job job{.workers = pause_workers(), .limit = {platform::now() + remark_budget()}};
+  if (!rescan(job)) {
+    ++state_.overruns;
+    state_.gave_in = false;
+    state_.step = Step::harvest;
+  } else if (!trace_unreached(pause, job)) {
+    runtime::drop_all_runs();  // Their slots are unmarked.
+    heap.new_state = slot_state::kNew & ~slot_state::kWhite;
+    runtime::set_reference_barrier(ReferenceBarrier::values_and_reads);
+    state_.step = Step::unreached;
+  } else {
+    end_marking();
+    // As a pause would take.
+    const unsigned speedup = std::max(pause_workers() / concurrent_workers(), 1U);
+    whole_heap_.sample.narrow = marker().was_narrow();
+    if (!whole_heap_.sample.narrow) whole_heap_.sample.marking /= speedup;
+    whole_heap_.sample.for_dead = state_.for_unreached / speedup;
+    whole_heap_.sample.faults = cards::take_fault_count();
+    whole_heap_.end_trace(pause, false);
+    if (state_.overruns != 0) event().remark("%s ran out of time %u times", state_.remark_name, state_.overruns);
+  }
+  event().end_phase(state_.remark_name);
+  return nullptr;
+}
+
+const char* IncrementalCycle::obstacle() { return cards::start_tracking(); }
+
+void IncrementalCycle::start(const CycleRequest& request) {
+  state_ = {.step = Step::protect, .remark_name = request.last_pause_name};
+}
+
+Cycle::Outcome IncrementalCycle::step(const Limit& limit, bool allocators_wait) {
+  const char* failure = nullptr;
+  state_.behind = (is_outrun() || allocators_wait) && !marker().was_narrow();
+  event().begin_phase();
+  switch (state_.step) {
+    case Step::idle:
+      break;
+    case Step::protect:
+      failure = protect();
+      break;
+    case Step::initial_mark:
+      failure = initial_mark();
+      break;
+    case Step::mark:
+      mark(limit);
+      break;
+    case Step::harvest:
+      failure = harvest();
+      break;
+    case Step::preclean:
+      preclean(limit);
+      break;
+    case Step::remark:
+      failure = remark();
+      break;
+    case Step::unreached:
+      if (whole_heap_.unreached.run(concurrent_job(limit))) state_.step = Step::harvest;
+      state_.for_unreached += event().end_phase("destructors and orphans", false);
+      break;
+  }
+  return {state_.step == Step::idle, failure};
+}
+
+bool IncrementalCycle::abandon() {
+  end_marking();
+  marker().reset();
+  return true;
+}
+
+Cycle::Next IncrementalCycle::next() const {
+  if (state_.step == Step::initial_mark || state_.step == Step::remark) return Next::pauses;
+  return state_.step == Step::harvest ? Next::may_stop_threads : Next::runs_beside;
+}
+
+}  // namespace gleaner::collectors

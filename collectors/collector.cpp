@@ -1,0 +1,39 @@
+#include "collectors/collector.hpp"
+
+namespace gleaner::collectors {
+
+void Collector::on_growth(const HeapState& heap) {
+  if (eden_is_full(heap)) return collect_young(heap, "eden full");
+  if (const char* cause = why_old_is_due(heap)) collect_old(heap, cause);
+}
+
+Bytes Collector::old_trigger(const HeapState& heap) const {
+  return prefers_cycle(heap) ? policy_.cycle_start() : policy_.heap_goal();
+}
+
+const char* Collector::why_old_is_due(const HeapState& heap) const {
+  if (heap.cycle_is_marking) return nullptr;
+  // Old objects also die while nothing is promoted, and only a collection of the whole heap finds them.
+  if (heap.young_is_possible && heap.candidates == Candidates::none &&
+      heap.allocated_since_whole_heap >= policy_.patience())
+    return "periodic";
+  // The rest of eden will be filled before the collector is asked again.
+  const Bytes rest_of_eden = heap.young_is_possible ? saturating_sub(eden(heap), heap.eden_used) : 0;
+  return heap.occupancy + rest_of_eden >= old_trigger(heap) ? "occupancy" : nullptr;
+}
+
+void Collector::collect_old(const HeapState& heap, const char* cause) {
+  if (!prefers_cycle(heap) || !start_cycle(cause)) collect_full({cause});
+}
+
+bool Collector::start_cheaper_cycle(const CycleRequest& request) {
+  return collections_.start_cycle(CycleKind::incremental_update, request) ||
+         collections_.start_cycle(CycleKind::snapshot, request);
+}
+
+Collector& make_collector(runtime::CollectorKind kind, Collections& collections, Policy& policy) {
+  constexpr std::array kInOrderOfKind{make_serial, make_parnew, make_parallel, make_cms, make_g1};
+  return kInOrderOfKind[static_cast<std::size_t>(kind)](collections, policy);
+}
+
+}  // namespace gleaner::collectors

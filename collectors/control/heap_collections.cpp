@@ -1,0 +1,202 @@
+#include "collectors/control/heap_collections.hpp"
+
+#include "collectors/collections/full.hpp"
+#include "collectors/collections/mixed.hpp"
+#include "collectors/phases/cards.hpp"
+#include "collectors/phases/evacuator.hpp"
+#include "runtime/base/check.hpp"
+#include "runtime/base/embedder.hpp"
+#include "runtime/heap/block_pool.hpp"
+
+namespace gleaner::collectors {
+
+using runtime::ledger;
+namespace block_pool = runtime::block_pool;
+
+HeapState HeapCollections::state(Bytes upcoming, Bytes upcoming_young) const {
+  const Bytes used = ledger.used();
+  // The policy's lines allow for what the last whole-heap trace left for destructors, and for nothing else of the kind.
+  const Bytes occupancy = saturating_sub(used + released_before_, young_doomed_);
+  return {
+      .occupancy = occupancy + upcoming + std::max<Bytes>(ledger.extra_weight, external_growth_),
+      .eden_used = saturating_sub(used + ledger.extra_weight, used_after_) + upcoming_young,
+      .allocated_since_whole_heap = saturating_sub(ledger.allocated_bytes, allocated_after_whole_),
+      .young_is_possible =
+          policy_.generational() && (cycle_ == nullptr || cycle_->allows_young()) && !whole_heap_.must_unmark,
+      .cycle_is_possible = !hazards.guarded_heap && !whole_heap_.must_unmark && !runtime::embedder().needs_one_pause(),
+      .cycle_is_marking = cycle_ != nullptr,
+      .may_move = may_move(),
+      .has_destructors = runtime::has_destructible_types(),
+      .has_large_roots = hazards.large_roots,
+      .candidates = regions_.is_ready()         ? Candidates::ready
+                    : regions_.has_candidates() ? Candidates::awaiting_remembered_sets
+                                                : Candidates::none};
+}
+
+Bytes HeapCollections::allocated_since_collection() const {
+  return saturating_sub(ledger.allocated_bytes, allocated_after_);
+}
+
+Bytes HeapCollections::recent_blocks() const { return std::max(block_pool::bytes_in_use(), blocks_at_trace_); }
+
+void HeapCollections::add_external_bytes(std::ptrdiff_t change) {
+  const Bytes size = std::min(change < 0 ? -static_cast<Bytes>(change) : static_cast<Bytes>(change), heap.size);
+  const auto apply = [&](Bytes before) { return change < 0 ? saturating_sub(before, size) : before + size; };
+  external_growth_.update(apply);
+  // Memory that a destructor frees was counted before the last collection, so it makes no room in this eden.
+  if (change > 0) ledger.extra_weight += size;
+}
+
+void HeapCollections::restart_counts() {
+  whole_heap_.last_end = last_collection_ = platform::now();
+  if (cycle_ == nullptr) used_after_ = ledger.used();
+}
+
+void HeapCollections::note_collection(bool happened) {
+  used_after_ = ledger.used();
+  allocated_after_ = ledger.allocated_bytes;
+  last_collection_ = platform::now();
+  ledger.extra_weight = 0;
+  young_doomed_ = 0;
+  released_before_ = ledger.released_since_trace;
+  retry_at_ = happened ? 0 : ledger.used() + std::max(ledger.used() / 4, 4_MiB);
+}
+
+void HeapCollections::run_young(FunctionRef<bool()> collect) {
+  GLEANER_CHECK(runtime::holds_collector_lock(), "the caller holds the collector lock");
+  GLEANER_REQUIRE(!whole_heap_.sweeping, "the last sweep is finished before a collection starts");
+  if (cards::start_tracking() != nullptr) policy_.give_up_generations();
+  if (!policy_.generational()) return;
+  chores_.note_protection();
+  const bool happened = collect();
+  if (happened || policy_.generational()) note_collection(happened);
+  if (happened) young_doomed_ = saturating_sub(used_after_, ledger.live_bytes);
+  if (!policy_.generational() && cycle_ == nullptr) chores_.unprotect_everything();
+}
+
+void HeapCollections::young(const YoungRequest& request) {
+  run_young([&] { return young_.run(request, regions_, last_collection_, cycle_ != nullptr); });
+}
+
+void HeapCollections::mixed(const YoungRequest& request, Duration budget) {
+  run_young([&] { return collect_mixed(young_, regions_, request, budget); });
+  chores_.trim(policy_.eden());
+}
+
+void HeapCollections::full(const char* name, Workers workers, const FullRequest& request) {
+  GLEANER_CHECK(runtime::holds_collector_lock(), "the caller holds the collector lock");
+  GLEANER_REQUIRE(!whole_heap_.sweeping, "the last sweep is finished before a collection starts");
+  abandon_cycle("the program outran it");
+  abandon_regions();
+  if (collect_full(whole_heap_, name, workers == Workers::all ? pause_workers() : 1, request)) {
+    note_whole_heap_trace();
+  } else {
+    note_collection(false);
+  }
+}
+
+bool HeapCollections::start_cycle(CycleKind kind, const CycleRequest& request) {
+  GLEANER_CHECK(runtime::holds_collector_lock(), "the caller holds the collector lock");
+  GLEANER_REQUIRE(!whole_heap_.sweeping, "the last sweep is finished before a collection starts");
+  Cycle* cycle = kind == CycleKind::snapshot ? static_cast<Cycle*>(&snapshot_) : &incremental_;
+  if (cycle->obstacle() != nullptr) return false;
+  abandon_regions();
+  if (kind == CycleKind::incremental_update) {
+    chores_.keep_protection();
+    chores_.note_protection();
+  }
+  whole_heap_.begin(EventKind::cycle, request.name, request.cause);
+  cycle->start(request);
+  cycle_ = cycle;
+  return true;
+}
+
+void HeapCollections::abandon_cycle(const char* reason) {
+  if (cycle_ == nullptr) return;
+  whole_heap_.must_unmark |= std::exchange(cycle_, nullptr)->abandon();
+  whole_heap_.event.kind = EventKind::skipped;
+  whole_heap_.event.remark("abandoned: %s", reason);
+  whole_heap_.event.finish();
+}
+
+void HeapCollections::abandon_regions() {
+  regions_.abandon();
+  region_step_ = RegionStep::none;
+}
+
+/// This runs right after the pause, since the program is about to write to the blocks that died.
+void HeapCollections::note_whole_heap_trace() {
+  note_collection(true);
+  allocated_after_whole_ = ledger.allocated_bytes;
+  external_growth_ = 0;
+  chores_.keep_protection();
+  policy_.generational() ? chores_.note_protection() : chores_.unprotect_everything();
+  const Duration since = last_collection_ - std::exchange(recent_peak_at_, last_collection_);
+  const auto faded = static_cast<Bytes>(static_cast<double>(recent_peak_) / (1 + to_milliseconds(since) / 1000));
+  blocks_at_trace_ = block_pool::bytes_in_use();
+  recent_peak_ = std::max(faded, blocks_at_trace_);
+}
+
+void HeapCollections::plan_chores() {
+  if (policy_.generational()) chores_.unprotect_spare_blocks();
+  // A heap whose size swings would otherwise release and touch the same pages over and over.
+  const Goals& goals = policy_.goals();
+  const Bytes goal = policy_.heap_goal();
+  const Bytes wanted = std::clamp(goals.leaks_only ? 0 : recent_peak_, goal + goal / 4, 2 * goal + 16_MiB);
+  chores_.trim(is_idle ? 0 : saturating_sub(wanted, block_pool::bytes_in_use()) + 8_MiB);
+  chores_.join_pages(whole_heap_.event.kind == EventKind::full && !is_idle && !goals.leaks_only &&
+                     !goals.strict_pauses);
+}
+
+HeapCollections::Progress HeapCollections::sweep(const Limit& limit) {
+  if (!whole_heap_.sweeping || !whole_heap_.sweep(limit)) return Progress::some;
+  used_after_ = std::min(ledger.used() + ledger.extra_weight, whole_heap_.sample.live + whole_heap_.sample.doomed);
+  plan_chores();
+  return whole_heap_.event.kind == EventKind::cycle ? Progress::cycle_ended : Progress::some;
+}
+
+void HeapCollections::finish_urgent_chores() {
+  while (chores_.must_unprotect()) chores_.work();
+  chores_.join_pages(false);
+}
+
+void HeapCollections::work_on_regions(const Limit& limit) {
+  if (hazards.guarded_heap) return abandon_regions();  // The pass would read pages that are unreadable.
+  const bool more =
+      region_step_ == RegionStep::choose ? regions_.choose_candidates() != 0 : !regions_.build_remembered_sets(limit);
+  region_step_ = more ? RegionStep::build_sets : RegionStep::none;
+}
+
+bool HeapCollections::has_work() const {
+  return cycle_ != nullptr || whole_heap_.sweeping || region_step_ != RegionStep::none || chores_.has_work();
+}
+
+Cycle::Next HeapCollections::next() const {
+  if (cycle_ != nullptr) return cycle_->next();
+  return whole_heap_.is_swapping() ? Cycle::Next::may_stop_threads : Cycle::Next::runs_beside;
+}
+
+HeapCollections::Progress HeapCollections::work(const Limit& limit, bool allocators_wait) {
+  if (cycle_ != nullptr) {
+    const Cycle::Outcome outcome = cycle_->step(limit, allocators_wait);
+    if (outcome.failure != nullptr) {
+      abandon_cycle(outcome.failure);
+      return Progress::cycle_failed;
+    }
+    if (outcome.is_marked) {
+      cycle_ = nullptr;
+      note_whole_heap_trace();
+    }
+  } else if (region_step_ == RegionStep::choose) {
+    work_on_regions(limit);  // This comes first, or allocation would fill the sparse blocks.
+  } else if (!chores_.must_unprotect() && whole_heap_.sweeping) {
+    return sweep(limit);
+  } else if (!chores_.must_unprotect() && region_step_ == RegionStep::build_sets) {
+    work_on_regions(limit);
+  } else {
+    chores_.work();
+  }
+  return Progress::some;
+}
+
+}  // namespace gleaner::collectors
