@@ -1,17 +1,18 @@
-# The private jemalloc: one object, GLEANER_JEMALLOC_OBJECT, made from the system's position-independent archive.
+# The private jemalloc: one object, GLEANER_JEMALLOC_OBJECT, made from the system's shared library.
 
-find_library(GLEANER_JEMALLOC_ARCHIVE libjemalloc_pic.a REQUIRED)
+find_library(GLEANER_JEMALLOC_LIBRARY jemalloc REQUIRED)
 find_path(GLEANER_JEMALLOC_INCLUDE jemalloc/jemalloc.h REQUIRED)
 
-add_executable(gleaner_share_tls cmake/share_tls.cpp)
-
-set(GLEANER_JEMALLOC_OBJECT ${PROJECT_BINARY_DIR}/jemalloc/private.o)
+set(GLEANER_JEMALLOC_OBJECT ${PROJECT_BINARY_DIR}/jemalloc_image.o)
 add_custom_command(
   OUTPUT ${GLEANER_JEMALLOC_OBJECT}
-  COMMAND ${CMAKE_COMMAND} -DARCHIVE=${GLEANER_JEMALLOC_ARCHIVE} -DOUTPUT=${GLEANER_JEMALLOC_OBJECT}
-          -DSHARE_TLS=$<TARGET_FILE:gleaner_share_tls>
+  COMMAND ${CMAKE_COMMAND} -DLIBRARY=${GLEANER_JEMALLOC_LIBRARY} -DREADELF=${CMAKE_READELF} -DOUTPUT=jemalloc_image.s
           -P ${CMAKE_CURRENT_LIST_DIR}/isolate_jemalloc.cmake
-  DEPENDS ${GLEANER_JEMALLOC_ARCHIVE} gleaner_share_tls ${CMAKE_CURRENT_LIST_DIR}/isolate_jemalloc.cmake
+  COMMAND ${CMAKE_C_COMPILER} -c jemalloc_image.s -o ${GLEANER_JEMALLOC_OBJECT}
+  DEPENDS ${GLEANER_JEMALLOC_LIBRARY} ${CMAKE_CURRENT_LIST_DIR}/isolate_jemalloc.cmake
   COMMENT "Making a private copy of jemalloc"
   VERBATIM)
 set_source_files_properties(platform/arena.cpp PROPERTIES INCLUDE_DIRECTORIES ${GLEANER_JEMALLOC_INCLUDE})
+
+# gold and mold, which an including project may have chosen, cannot add a script to their own layout.
+set(GLEANER_JEMALLOC_LINK_OPTIONS -fuse-ld=bfd LINKER:-T,${CMAKE_CURRENT_LIST_DIR}/jemalloc.ld)

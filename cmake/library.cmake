@@ -6,6 +6,7 @@ file(GLOB_RECURSE gleaner_sources CONFIGURE_DEPENDS runtime/*.cpp collectors/*.c
 # An archive, so that unit tests and the command can link just the parts that they use.
 add_library(gleaner_platform STATIC ${gleaner_platform_sources} ${GLEANER_JEMALLOC_OBJECT})
 target_link_libraries(gleaner_platform PUBLIC gleaner_headers gleaner_libunwind)
+target_link_options(gleaner_platform INTERFACE ${GLEANER_JEMALLOC_LINK_OPTIONS})
 
 # The option table and its parser, for the command and the tests.
 file(GLOB gleaner_option_sources CONFIGURE_DEPENDS runtime/base/option_*.cpp)

@@ -19,7 +19,7 @@ set(GLEANER_LIB_DIR ${PROJECT_BINARY_DIR}/lib)
 add_library(gleaner_headers INTERFACE)
 target_include_directories(gleaner_headers INTERFACE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(gleaner_headers INTERFACE GLEANER_VERSION="${PROJECT_VERSION}"
-                                                     $<$<BOOL:${GLEANER_CHECKS}>:GLEANER_CHECKS>)
+                                                     $<$<BOOL:${GLEANER_CHECKS}>:GLEANER_CHECKS=2>)
 
 # For code that is loaded into other people's programs. The runtime reads all of a process's memory and replaces
 # malloc, so an including project's sanitizers and link-time optimisation stay out of it.

@@ -19,14 +19,14 @@ size_t gleaner_je_nallocx(size_t size, int flags);
 size_t gleaner_je_sallocx(const void* block, int flags);
 size_t gleaner_je_xallocx(void* block, size_t size, size_t extra, int flags);
 void gleaner_je_dallocx(void* block, int flags);
-extern char gleaner_je_thread_state[];
-constinit std::uintptr_t gleaner_je_thread_state_offset = 0;
+extern const char* gleaner_je_malloc_conf;
 
-// With no decay time, every free piece lands in the one pool of retained extents. With `retain` on, jemalloc would
-// not merge pieces that came from different calls of the hook.
-constinit const char* gleaner_je_malloc_conf =
-    "narenas:1,tcache:false,retain:false,dirty_decay_ms:0,muzzy_decay_ms:0,oversize_threshold:0,dss:disabled,"
-    "background_thread:false,trust_madvise:true,abort_conf:true";
+/// A word that jemalloc adds to the thread pointer, and the address that the sum must be.
+struct ThreadOffset {
+  std::uintptr_t* word;
+  std::uintptr_t target;
+};
+extern const ThreadOffset gleaner_je_thread_offsets[], gleaner_je_thread_offsets_end[];
 }
 #pragma GCC visibility pop
 
@@ -37,16 +37,25 @@ constexpr Bytes kSmallestPiece = 64_KiB;
 /// jemalloc adds this to every large extent.
 constexpr Bytes kPadding = kPageBytes;
 
-constinit Lock jemalloc_lock;
-constinit Address offered;  // Under the lock: what the hook may give next.
+// With no decay time, every free piece lands in the one pool of retained extents. With `retain` on, jemalloc would
+// not merge pieces that came from different calls of the hook.
+constexpr const char* kSettings =
+    "narenas:1,tcache:false,retain:false,dirty_decay_ms:0,muzzy_decay_ms:0,oversize_threshold:0,dss:disabled,"
+    "background_thread:false,trust_madvise:true,abort_conf:true";
 
-/// Surrounds every call into jemalloc, and lends this thread its one thread state (see cmake/share_tls.cpp).
+constinit Lock jemalloc_lock;
+/// What the hook may give next. The lock guards it.
+constinit Address offered;
+
+/// Surrounds every call into jemalloc, and lends this thread its one thread state. Since calls never overlap, that
+/// state serves all threads, and needs neither static TLS nor a destructor at thread exit.
 class InJemalloc {
  public:
   InJemalloc() {
-    Word thread_pointer = 0;
-    asm("mov %%fs:0, %0" : "=r"(thread_pointer));
-    gleaner_je_thread_state_offset = Address::of(gleaner_je_thread_state).value() - thread_pointer;
+    const Word thread_pointer = Address::of(__builtin_thread_pointer()).value();
+    for (const ThreadOffset& offset : std::span(gleaner_je_thread_offsets, gleaner_je_thread_offsets_end)) {
+      *offset.word = offset.target - thread_pointer;
+    }
   }
 
  private:
@@ -83,6 +92,7 @@ bool Arena::create(Range range, Grow grow) {
   unsigned index = 0;
   size_t index_size = sizeof index;
   const InJemalloc inside;
+  gleaner_je_malloc_conf = kSettings;
   if (gleaner_je_mallctl("experimental.arenas_create_ext", &index, &index_size, &config, sizeof config) != 0) {
     return false;
   }

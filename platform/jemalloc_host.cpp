@@ -22,6 +22,7 @@ extern "C" {
 long gleaner_je_zero() { return 0; }
 long gleaner_je_one() { return 1; }
 long gleaner_je_refuse() { return -1; }
+/// Every import that has no stand-in leads here: those for profiling, background threads, guard pages and C++.
 long gleaner_je_unreachable() { fatal("jemalloc used a feature that is switched off"); }
 
 /// Metadata blocks are whole huge pages, which jemalloc maps again and trims unless they come aligned.
@@ -54,8 +55,12 @@ int* gleaner_je_errno_location() {
   return &error;
 }
 
+/// The pair holds the address of the thread state in place of a module's number, and then an offset.
+Word gleaner_je_tls_get_addr(const Word* pair) asm("gleaner_je___tls_get_addr");
+Word gleaner_je_tls_get_addr(const Word* pair) { return pair[0] + pair[1]; }
+
 // One lock of ours surrounds every call, and one thread state serves all threads.
-GLEANER_STAND_IN(pthread_atfork, zero)
+GLEANER_STAND_IN(__register_atfork, zero)
 GLEANER_STAND_IN(pthread_key_create, zero)
 GLEANER_STAND_IN(pthread_setspecific, zero)
 GLEANER_STAND_IN(pthread_self, one)
@@ -77,33 +82,5 @@ GLEANER_STAND_IN(readlink, refuse)
 GLEANER_STAND_IN(dlsym, zero)
 GLEANER_STAND_IN(sbrk, refuse)
 GLEANER_STAND_IN(madvise, refuse)
-
-// Profiling, background threads and guard pages.
-GLEANER_STAND_IN(_Unwind_Backtrace, unreachable)
-GLEANER_STAND_IN(_Unwind_GetIP, unreachable)
-GLEANER_STAND_IN(__ctype_b_loc, unreachable)
-GLEANER_STAND_IN(_exit, unreachable)
-GLEANER_STAND_IN(atexit, unreachable)
-GLEANER_STAND_IN(close, unreachable)
-GLEANER_STAND_IN(creat, unreachable)
-GLEANER_STAND_IN(exp, unreachable)
-GLEANER_STAND_IN(getpid, unreachable)
-GLEANER_STAND_IN(gettimeofday, unreachable)
-GLEANER_STAND_IN(log, unreachable)
-GLEANER_STAND_IN(mprotect, unreachable)
-GLEANER_STAND_IN(open, unreachable)
-GLEANER_STAND_IN(pthread_cond_signal, unreachable)
-GLEANER_STAND_IN(pthread_cond_timedwait, unreachable)
-GLEANER_STAND_IN(pthread_cond_wait, unreachable)
-GLEANER_STAND_IN(pthread_create, unreachable)
-GLEANER_STAND_IN(pthread_getname_np, unreachable)
-GLEANER_STAND_IN(pthread_join, unreachable)
-GLEANER_STAND_IN(pthread_setname_np, unreachable)
-GLEANER_STAND_IN(pthread_sigmask, unreachable)
-GLEANER_STAND_IN(round, unreachable)
-GLEANER_STAND_IN(sched_setaffinity, unreachable)
-GLEANER_STAND_IN(sched_yield, unreachable)
-GLEANER_STAND_IN(sigfillset, unreachable)
-GLEANER_STAND_IN(strerror_r, unreachable)
 
 }  // extern "C"
