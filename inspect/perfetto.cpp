@@ -1,18 +1,14 @@
 #include "inspect/perfetto.hpp"
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <sys/stat.h>
-
 #include <cerrno>
 
 #include "collectors/phases/line.hpp"
+#include "platform/locked_file.hpp"
 #include "platform/message.hpp"
 #include "platform/sync.hpp"
 #include "platform/text.hpp"
 #include "platform/threads.hpp"
 #include "platform/tool_link.hpp"
-#include "platform/x86_64/syscall.hpp"
 #include "runtime/base/beacon.hpp"
 #include "runtime/base/ledger.hpp"
 #include "runtime/base/output_path.hpp"
@@ -21,7 +17,6 @@
 namespace gleaner::collectors {
 namespace {
 
-using platform::raw_syscall;
 using runtime::ledger;
 using runtime::options;
 
@@ -86,9 +81,8 @@ class Events {
   void write(bool starting) {
     text_.add("%s", kClosing.data());
     const runtime::OutputPath::Expanded name = path.expand();
-    const long file = raw_syscall(SYS_open, name.data(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0666);
-    const long error = file < 0 ? file : append(file, starting);
-    if (file >= 0) raw_syscall(SYS_close, file);
+    const platform::LockedFile file(name.data());
+    const long error = file.error() != 0 ? file.error() : append(file, starting);
     if (error < 0 && !complained.exchange(true)) {
       platform::warn("cannot write trace=%s: %s", name.data(),
                      error == -ESPIPE ? "it must be a regular file" : strerrordesc_np(static_cast<int>(-error)));
@@ -119,37 +113,30 @@ class Events {
     end();
   }
 
-  [[nodiscard]] bool is_shared(long file) const {
+  [[nodiscard]] bool is_shared(const platform::LockedFile& file) const {
     std::array<char, 48> start{};
-    raw_syscall(SYS_pread64, file, start.data(), start.size() - 1, 0);
+    file.read_start(std::span(start).first(start.size() - 1));
     if (!platform::has_prefix(start.data(), kOpening)) return false;
     const auto first = static_cast<pid_t>(platform::leading_number(&start[kOpening.size()]));
     return first != process_ && platform::thread_exists(first, first);
   }
 
-  [[nodiscard]] long append(long file, bool starting) const {
-    const auto put = [&](std::string_view text) {
-      return platform::write_fully(file, Range::sized(Address::of(text.data()), text.size()));
-    };
-    struct stat status {};
-    if (raw_syscall(SYS_fstat, file, &status) != 0 || !S_ISREG(status.st_mode)) return -ESPIPE;
-    raw_syscall(SYS_flock, file, LOCK_EX);
-    if (starting && !is_shared(file)) raw_syscall(SYS_ftruncate, file, 0);
-    const long end = raw_syscall(SYS_lseek, file, -static_cast<long>(kClosing.size()), SEEK_END);
+  [[nodiscard]] long append(const platform::LockedFile& file, bool starting) const {
+    if (starting && !is_shared(file)) file.truncate(0);
+    const long end = file.seek_from_end(kClosing.size());
     long error = 0;
     if (end < 0) {
       Line<256> opening;
       opening.add(R"(%s%d,"gleaner":"%s"},"displayTimeUnit":"ms","traceEvents":[)", kOpening.data(), process_,
                   GLEANER_VERSION);
-      error = put(opening.text());
+      error = file.write(opening.text());
     }
-    if (error == 0) error = put({text_.text().begin() + (end < 0 ? 1 : 0), text_.text().end()});
+    if (error == 0) error = file.write({text_.text().begin() + (end < 0 ? 1 : 0), text_.text().end()});
     if (error != 0 && end >= 0) {
       // On a full disk, what was there stays readable.
-      raw_syscall(SYS_ftruncate, file, end);
-      raw_syscall(SYS_pwrite64, file, kClosing.data(), kClosing.size(), end);
+      file.truncate(end);
+      file.write_at(end, kClosing);
     }
-    raw_syscall(SYS_flock, file, LOCK_UN);  // A child may have inherited the descriptor.
     return error;
   }
 

@@ -39,6 +39,10 @@ class Cycle {
   /// Runs in the child of the program's fork, before its first step there. Says whether the cycle can go on.
   virtual bool survives_fork() { return true; }
 
+  /// Whether an ended cycle has left something that takes long to clear away. The background thread then tidies up.
+  [[nodiscard]] virtual bool has_leftovers() const { return false; }
+  virtual void tidy_up() {}
+
   [[nodiscard]] virtual Next next() const = 0;
   [[nodiscard]] virtual bool allows_young() const = 0;
   /// Whether the program makes new work as fast as the cycle does it, so that it must be slowed whatever the heap's

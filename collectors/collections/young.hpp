@@ -37,6 +37,7 @@ class YoungCollection {
   /// Writes the record. `for_old_regions` is the part of the pause that a young collection alone would not have taken.
   void finish(Duration for_old_regions);
 
+  void set_orphaned_bytes(Bytes size) { unreached_.set_orphaned_bytes(size); }
   /// The length of the next pause, without any old regions.
   [[nodiscard]] Duration predict_pause() const { return pause_length_.predict(1); }
 

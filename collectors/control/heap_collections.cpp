@@ -129,6 +129,7 @@ void HeapCollections::note_whole_heap_trace() {
   note_collection(true);
   allocated_after_whole_ = ledger.allocated_bytes;
   external_growth_ = 0;
+  young_.set_orphaned_bytes(whole_heap_.unreached.orphaned_bytes());
   chores_.keep_protection();
   policy_.generational() ? chores_.note_protection() : chores_.unprotect_everything();
   const Duration since = last_collection_ - std::exchange(recent_peak_at_, last_collection_);
@@ -168,7 +169,7 @@ void HeapCollections::work_on_regions(const Limit& limit) {
 }
 
 bool HeapCollections::has_work() const {
-  return cycle_ != nullptr || whole_heap_.sweeping || region_step_ != RegionStep::none || chores_.has_work();
+  return cycle_ != nullptr || whole_heap_.sweeping || region_step_ != RegionStep::none || chores_.has_work() || snapshot_.has_leftovers();
 }
 
 Cycle::Next HeapCollections::next() const {
@@ -193,6 +194,8 @@ HeapCollections::Progress HeapCollections::work(const Limit& limit, bool allocat
     return sweep(limit);
   } else if (!chores_.must_unprotect() && region_step_ == RegionStep::build_sets) {
     work_on_regions(limit);
+  } else if (!chores_.must_unprotect() && snapshot_.has_leftovers()) {
+    snapshot_.tidy_up();
   } else {
     chores_.work();
   }

@@ -298,6 +298,7 @@ bool Scheduler::on_loan(Duration length) {
 bool Scheduler::is_fragmented() { return may_move() && block_pool::bytes_in_use() > 2 * ledger.used() + 16_MiB; }
 
 bool Scheduler::on_idle() {
+  runtime::embedder().on_idle();
   if (collections_.cycle() != nullptr || owes_full_collection_ || runtime::has_embedder()) return true;
   has_background_thread_ = true;
   const bool was_allowed = if_pause_is_bearable([&] {

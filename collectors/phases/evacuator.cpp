@@ -2,6 +2,7 @@
 
 #include "collectors/phases/verifier.hpp"
 #include "runtime/base/check.hpp"
+#include "runtime/base/embedder.hpp"
 #include "runtime/base/ledger.hpp"
 #include "runtime/heap/blocks.hpp"
 #include "runtime/references/references.hpp"
@@ -257,7 +258,10 @@ void choose_blocks(const Evacuation& evacuation, platform::OwnVector<BlockIndex>
 
 constinit std::atomic<unsigned> sorting_threads{0};
 
-bool may_move() { return runtime::has_declared_types() && !hazards.io_uring && sorting_threads == 0; }
+bool may_move() {
+  return runtime::has_declared_types() && !hazards.io_uring && sorting_threads == 0 &&
+         runtime::embedder().allows_moving();
+}
 
 Bytes evacuate(const Pause& pause, const Evacuation& evacuation) {
   GLEANER_CHECK(runtime::is_in_pause(), "the world is stopped");

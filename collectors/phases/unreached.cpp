@@ -16,8 +16,6 @@ using runtime::SlotClass;
 constexpr std::size_t kSampleEvery = 64;
 /// A sample can miss an owner of an old block, which then stays as an orphan. Orphans of this size end the sampling.
 constexpr Bytes kMostOrphaned = 128_KiB;
-/// As of the last whole-heap trace. Under the collector lock.
-constinit Bytes orphaned = 0;
 
 /// A malloc block that must count as a root even if the only visible pointer to it is in a dead object.
 bool is_always_held(const SlotClass& slot_class) {
@@ -65,8 +63,8 @@ void Unreached::begin(const Pause& pause, const platform::OwnVector<BlockIndex>*
   all_ = runtime::BlockList::all();
   position_ = 0;
   if (std::exchange(step_, Step::list_dying) != Step::done) dead_.reset();  // The last one was abandoned.
-  unexplained_ = orphaned >= kMostOrphaned;
-  if (trace_ == Trace::whole) orphaned = 0;
+  unexplained_ = orphaned_ >= kMostOrphaned;
+  if (trace_ == Trace::whole) orphaned_ = 0;
   unsampled_.clear();
   skipped_blocks_ = 0;
   owners_.watch(pause);
@@ -132,7 +130,7 @@ bool Unreached::disown_from_skipped(const Marker::Job& job) {
   return dead_.run(Purpose::disown, job, select, kIgnoreReport);
 }
 
-void Unreached::mark_orphans(Tracer& tracer, const Slots& slots, const SlotClass& slot_class) const {
+void Unreached::mark_orphans(Tracer& tracer, const Slots& slots, const SlotClass& slot_class) {
   const bool always = is_always_held(slot_class);
   const bool kept = runtime::options.leaks == LeakPolicy::keep || trace_ == Trace::young || always ||
                     (hazards.io_uring && runtime::options.leaks != LeakPolicy::swap);
@@ -148,7 +146,7 @@ void Unreached::mark_orphans(Tracer& tracer, const Slots& slots, const SlotClass
     platform::for_each_bit(
         unreached & ~slots.find(always ? slot_state::kIsSpent : slot_state::kIsReclaimable, at), [&](unsigned index) {
           const Slot slot = slots[at + index];
-          if (trace_ == Trace::whole && !always) orphaned += slot.size;
+          if (trace_ == Trace::whole && !always) orphaned_ += slot.size;
           if (kept) return tracer.mark(slot.address);
           // A leak stays intact, so whatever it holds must stay as well. Other leaks do so by themselves.
           for_each_unaligned_pointer(slot.range(), [&](Address, Address target) {

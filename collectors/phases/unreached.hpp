@@ -31,6 +31,11 @@ class Unreached {
   /// False if the job's limit came first. Call it again then.
   bool run(const Marker::Job& job);
 
+  /// The size of the orphans that the last trace of the whole heap found. It must be passed on to the young
+  /// collection, and from a snapshot to the process that it was taken of.
+  [[nodiscard]] Bytes orphaned_bytes() const { return orphaned_; }
+  void set_orphaned_bytes(Bytes size) { orphaned_ = size; }
+
  private:
   enum class Step : std::uint8_t {
     list_dying,
@@ -61,7 +66,7 @@ class Unreached {
   bool list_skipped(const Limit& limit);
   bool disown_from_skipped(const Marker::Job& job);
   bool mark_orphans(const Marker::Job& job);
-  void mark_orphans(Tracer& tracer, const Slots& slots, const runtime::SlotClass& slot_class) const;
+  void mark_orphans(Tracer& tracer, const Slots& slots, const runtime::SlotClass& slot_class);
 
   Marker& marker_;
   Trace trace_;
@@ -77,6 +82,7 @@ class Unreached {
   /// Blocks of such objects that are traced only if a sample of them leads to malloc blocks.
   platform::OwnVector<BlockIndex> unsampled_;
   std::size_t skipped_blocks_ = 0;
+  Bytes orphaned_ = 0;
 };
 
 }  // namespace gleaner::collectors

@@ -25,7 +25,7 @@ constinit auto helpers = []<std::size_t... Index>(std::index_sequence<Index...>)
 }
 (std::make_index_sequence<kMostWorkers - 1>());
 
-// The leader writes these two before it opens the work_gate with release, and they stand until all have left.
+// The leader writes these two before it opens the gate with release, and they stand until all have left.
 constinit const FunctionRef<void(unsigned)>* current_job = nullptr;
 constinit unsigned wanted = 0;
 /// kOpen, plus the helpers that are inside.
@@ -63,6 +63,8 @@ unsigned concurrent_workers() {
 void start_workers() {
   for (unsigned index = 0; index + 1 < std::max(pause_workers(), concurrent_workers()); ++index) helpers[index].start();
 }
+
+void serve_as_worker(unsigned number) { serve(helpers[number - 1]); }
 
 void run_together(unsigned workers, FunctionRef<void(unsigned)> job) {
   current_job = &job;

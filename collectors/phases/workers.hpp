@@ -15,10 +15,11 @@ unsigned pause_workers();
 unsigned concurrent_workers();
 /// Call it outside any NoStop, and not as the collector.
 void start_workers();
+/// Makes the calling thread worker `number`, from 1 on. It is for a copy of the process, which has none of the helpers.
+void serve_as_worker(unsigned number);
 
-/// Runs `job(0)`. Once that calls recruit(), up to `workers - 1` others run it with their own numbers, and again
-/// if it recruits after they have returned. Returns when all
-/// have returned.
+/// Runs `job(0)`. Once that calls recruit(), up to `workers - 1` others run it with their own numbers, and they run it
+/// again if it recruits after they have returned. This returns when all have returned.
 void run_together(unsigned workers, FunctionRef<void(unsigned worker)> job);
 /// Waking a thread costs as much as marking thousands of objects, so a job asks only once it has proved big enough.
 void recruit();

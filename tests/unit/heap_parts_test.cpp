@@ -71,8 +71,8 @@ TEST(WordFilter, BothFormsKeepTheWordsInRange) {
       word = random() % 4 == 0 ? random() : near | random() << 48;
       if (range.contains(Address(word & runtime::kAddressMask))) expected.push_back(near - range.begin.value());
     }
-    for (const auto filter :
-         {platform::filter_words, platform::has_avx2() ? platform::filter_words_avx2 : platform::filter_words}) {
+    for (const auto filter : {platform::filter_words,
+                              platform::has_word_vectors() ? platform::filter_words_avx2 : platform::filter_words}) {
       std::vector<Word> kept = words;
       kept.resize(filter(kept.data(), count, runtime::kAddressMask, range));
       ASSERT_EQ(kept, expected);
