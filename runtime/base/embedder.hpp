@@ -32,6 +32,8 @@ class Embedder {
   virtual const char* refusal() { return nullptr; }
   /// Whether the whole heap must be traced within one pause.
   virtual bool needs_one_pause() { return false; }
+  /// Whether the next collection may be a young one. The answer changes only in after_trace().
+  virtual bool allows_young() { return true; }
   /// Whether objects may move. They may not if the embedder has pointers that only it can find.
   virtual bool allows_moving() { return true; }
   /// The heap has gone quiet, and the background thread would collect it if there were no embedder. The caller holds
