@@ -256,7 +256,9 @@ Address read_weak(detail::weak_handle weak) {
   if (barrier == ReferenceBarrier::values_and_reads && slot &&
       unreached_by(Trace::whole).matches(slot_state::load(slot.state))) {
     const Locked guard(lock);
-    barrier_roots.push_back(weak);
+    // It records the address, since the program may delete the object after it has taken a pointer out of it. Nothing
+    // moves while this barrier is up.
+    barrier_roots.push_back({0, target.value()});
   }
   return target;
 }
