@@ -25,21 +25,26 @@ struct Pair {
   Ours* ours;
   Theirs* theirs;
 };
-constinit Pair<void(void*)> release{};
-constinit Pair<void*(Bytes)> allocate{};
-constinit Pair<void*(Bytes, Bytes), void*(Bytes, std::align_val_t)> allocate_aligned{};
+struct Bindings {
+  Pair<void(void*)> release;
+  Pair<void*(Bytes)> allocate;
+  Pair<void*(Bytes, Bytes), void*(Bytes, std::align_val_t)> allocate_aligned;
+};
+constinit Bindings bindings{};
 
-void free_either(void* block) { (runtime::heap.contains(Address::of(block)) ? release.ours : release.theirs)(block); }
+void free_either(void* block) {
+  (runtime::heap.contains(Address::of(block)) ? bindings.release.ours : bindings.release.theirs)(block);
+}
 
 // When our heap is full the library's own function tries libc's, calls the new-handler, and throws.
 void* operator_new(Bytes size) {
-  void* block = allocate.ours(size);
-  return block != nullptr ? block : allocate.theirs(size);
+  void* block = bindings.allocate.ours(size);
+  return block != nullptr ? block : bindings.allocate.theirs(size);
 }
 
 void* aligned_operator_new(Bytes size, std::align_val_t alignment) {
-  void* block = allocate_aligned.ours(static_cast<Bytes>(alignment), size);
-  return block != nullptr ? block : allocate_aligned.theirs(size, alignment);
+  void* block = bindings.allocate_aligned.ours(static_cast<Bytes>(alignment), size);
+  return block != nullptr ? block : bindings.allocate_aligned.theirs(size, alignment);
 }
 
 /// Whatever is bound to `owner`'s function, now or later, gets `replacement`.
@@ -72,7 +77,7 @@ struct Survey {
 
 /// The loader's lock is held, or the process is just starting.
 [[gnu::constructor]] void serve_host() {
-  const std::optional<LoadedObject> self = LoadedObject::containing(Address::of(&release));
+  const std::optional<LoadedObject> self = LoadedObject::containing(Address::of(&bindings));
   const Survey survey;
   // Another allocator has its own `operator delete`, which would not know our blocks.
   if (!self || !survey.allocator || !survey.allocator->contains(platform::libc_range().begin) ||
@@ -90,10 +95,10 @@ struct Survey {
   if (survey.cxx) {
     constexpr std::string_view kNew = "_Znwm", kAlignedNew = "_ZnwmSt11align_val_t";
     platform::pin_library_of(survey.cxx->function(kNew).begin);
-    ok = ok && self->look_up(release.ours, "free") && libc.look_up(release.theirs, "free") &&
-         self->look_up(allocate.ours, "malloc") && survey.cxx->look_up(allocate.theirs, kNew) &&
-         self->look_up(allocate_aligned.ours, "memalign") &&
-         survey.cxx->look_up(allocate_aligned.theirs, kAlignedNew) && rebind(libc, "free", free_either) &&
+    ok = ok && self->look_up(bindings.release.ours, "free") && libc.look_up(bindings.release.theirs, "free") &&
+         self->look_up(bindings.allocate.ours, "malloc") && survey.cxx->look_up(bindings.allocate.theirs, kNew) &&
+         self->look_up(bindings.allocate_aligned.ours, "memalign") &&
+         survey.cxx->look_up(bindings.allocate_aligned.theirs, kAlignedNew) && rebind(libc, "free", free_either) &&
          rebind(*survey.cxx, kNew, operator_new) && rebind(*survey.cxx, kAlignedNew, aligned_operator_new);
   }
   if (!ok) platform::warn("the host's bindings cannot be changed, so cycles through standard containers will stay");

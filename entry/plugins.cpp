@@ -23,11 +23,15 @@ constexpr std::array kFamily{
     "aligned_alloc", "valloc", "pvalloc", "posix_memalign", "malloc_usable_size", "malloc_trim", "mallinfo", "mallinfo2"};
 // clang-format on
 
-constinit platform::Lock lock;
-/// Set under `lock` once libc's table is final. Release and acquire, so that no dlopen binds to an older table.
-constinit std::atomic<bool> settled{false};
-/// What libc's table held. Each is stored before its symbol changes, and x86 keeps that order for other threads.
-constinit std::array<std::atomic<void*>, kFamily.size()> displaced{};
+struct Redirection {
+  platform::Lock lock;
+  /// This is set under `lock` once libc's table is final. It is released and acquired, so that no dlopen binds to an
+  /// older table.
+  std::atomic<bool> is_final{false};
+  /// These are the functions that libc's table held. Each is stored before the release store that changes its symbol.
+  std::array<std::atomic<void*>, kFamily.size()> displaced{};
+};
+constinit Redirection redirection;
 
 /// Another library's malloc may stand before ours and pass its calls on, so this asks for a block.
 bool allocates_from_us() {
@@ -39,7 +43,7 @@ bool allocates_from_us() {
 
 void redirect(const platform::LoadedObject& libc, const platform::LoadedObject& own) {
   for (std::size_t index = 0; index < kFamily.size(); ++index) {
-    displaced[index] = libc.function(kFamily[index]).begin.as();
+    redirection.displaced[index] = libc.function(kFamily[index]).begin.as();
     const Address ours = own.function(kFamily[index]).begin;
     if (ours && !libc.redirect_export(kFamily[index], ours)) {
       return platform::warn("libc's symbol table cannot be written, so RTLD_DEEPBIND plug-ins get glibc's %s",
@@ -51,17 +55,17 @@ void redirect(const platform::LoadedObject& libc, const platform::LoadedObject& 
 }  // namespace
 
 extern "C" [[gnu::used]] void gleaner_before_dlopen() {
-  if (settled.load(std::memory_order_acquire) || runtime::gate.depth != 0) return;
+  if (redirection.is_final.load(std::memory_order_acquire) || runtime::gate.depth != 0) return;
   const int saved_errno = errno;
   // An allocator between us and libc would find us as its own next one, and the two would call each other.
   const bool wanted = allocates_from_us() && platform::libc_range().contains(Address::of(dlsym(RTLD_NEXT, "free")));
   const auto libc = platform::LoadedObject::containing(platform::libc_range().begin);
-  const auto own = platform::LoadedObject::containing(Address::of(&lock));
+  const auto own = platform::LoadedObject::containing(Address::of(&redirection));
   errno = saved_errno;
   const runtime::NoStop no_stop;
-  const platform::Locked guard(lock);
-  if (wanted && libc && own && !settled.load(std::memory_order_relaxed)) redirect(*libc, *own);
-  settled.store(true, std::memory_order_release);
+  const platform::Locked guard(redirection.lock);
+  if (wanted && libc && own && !redirection.is_final.load(std::memory_order_relaxed)) redirect(*libc, *own);
+  redirection.is_final.store(true, std::memory_order_release);
 }
 
 // These jump to libc, which searches the run path of the library that their return address lies in.
@@ -71,11 +75,12 @@ GLEANER_PRECEDED_STUB(dlmopen, gleaner_before_dlopen)
 void* next_allocation_function(const char* name) {
   void* found = dlsym(RTLD_NEXT, name);  // First, so that a changed symbol is never seen without its original.
   const auto* member = std::ranges::find(kFamily, std::string_view(name));
-  void* original =
-      member != kFamily.end() ? displaced[static_cast<std::size_t>(member - kFamily.begin())].load() : nullptr;
+  void* original = member != kFamily.end()
+                       ? redirection.displaced[static_cast<std::size_t>(member - kFamily.begin())].load()
+                       : nullptr;
   return original != nullptr ? original : found;
 }
 
-platform::Lock& redirection_lock() { return lock; }
+platform::Lock& redirection_lock() { return redirection.lock; }
 
 }  // namespace gleaner::entry

@@ -13,6 +13,7 @@
 #include "entry/reads.hpp"
 #include "entry/restrictions.hpp"
 #include "entry/swap_calls.hpp"
+#include "platform/read_buffers.hpp"
 #include "platform/write_tracker.hpp"
 #include "platform/x86_64/wrapper_stubs.hpp"
 #include "runtime/roots/epoll_values.hpp"
@@ -44,13 +45,7 @@ struct Call {
 
 long block(Call& call) { return entry::block(call); }
 
-long read_into_buffer(Call& call) {
-  if (call.number == SYS_read || call.number == SYS_pread64) {
-    const iovec only{call.pointer<void>(1), call.arguments[2]};
-    return read_into({&only, 1}, call);
-  }
-  return read_into({call.pointer<const iovec>(1), static_cast<unsigned>(call.arguments[2])}, call);
-}
+long read_into_buffer(Call& call) { return read_into(platform::ReadBuffers(call.number, call.arguments).span(), call); }
 
 long futex(Call& call) {
   const int operation = call.integer(1) & FUTEX_CMD_MASK;

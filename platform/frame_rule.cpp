@@ -5,11 +5,12 @@
 #include <array>
 #include <span>
 
+#include "platform/x86_64/abi.hpp"
+
 namespace gleaner::platform {
 namespace {
 
-// DWARF's numbers for registers, pointer encodings and call frame instructions.
-constexpr Word kRbp = 6, kRsp = 7, kReturnAddress = 16;
+// These are DWARF's numbers for pointer encodings and call frame instructions.
 constexpr std::uint8_t kUnsigned4 = 0x03, kRelativeToField = 0x1b, kRelativeToHeader = 0x3b;
 enum Instruction : std::uint8_t {
   kNop = 0x00,
@@ -96,12 +97,13 @@ Address find_description(Address code, Readable readable_from) {
 
 /// The initial instructions of a CIE of the usual shape. A signal frame's is not.
 std::optional<Range> common_instructions(Reader common) {
-  constexpr std::uint8_t kMinusEight = 0x78;
   if (common.fixed<std::uint32_t>() != 0 || common.byte() != 1 || common.byte() != 'z') return {};
   Reader letters = common;
   while (common.byte() != 0) {
   }
-  if (common.byte() != 1 || common.byte() != kMinusEight || common.byte() != kReturnAddress) return {};
+  if (common.byte() != abi::kCodeAlignment || common.byte() != abi::kDataAlignment ||
+      common.byte() != abi::kReturnAddressColumn)
+    return {};
   Reader data(common.take(common.leb128()));
   for (std::uint8_t letter = letters.byte(); letter != 0; letter = letters.byte()) {
     const std::uint8_t encoding = data.byte();
@@ -153,7 +155,7 @@ class Interpreter {
       case kRestore:
         return save(operand, 0);
       case kUndefined:
-        return row_.outermost = reader.leb128() == kReturnAddress;
+        return row_.outermost = reader.leb128() == abi::kReturnAddressColumn;
       case kRemember:
         if (depth_ == remembered_.size()) return false;
         remembered_[depth_++] = row_;
@@ -177,12 +179,12 @@ class Interpreter {
     return true;
   }
   bool save(Word column, Bytes depth) {
-    if (column == kRbp) row_.frame_pointer_depth = depth;
-    return column != kRsp && (column != kReturnAddress || depth == sizeof(Word));
+    if (column == abi::kFramePointerColumn) row_.frame_pointer_depth = depth;
+    return column != abi::kStackPointerColumn && (column != abi::kReturnAddressColumn || depth == sizeof(Word));
   }
   bool set_base(Word column) {
-    row_.from_frame_pointer = column == kRbp;
-    return column == kRbp || column == kRsp;
+    row_.from_frame_pointer = column == abi::kFramePointerColumn;
+    return column == abi::kFramePointerColumn || column == abi::kStackPointerColumn;
   }
   bool set_size(Bytes size) {
     row_.frame_size = size;

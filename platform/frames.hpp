@@ -4,48 +4,16 @@
 
 #include <ucontext.h>
 
-#include <array>
 #include <cstdint>
 
 #include "platform/function_ref.hpp"
 #include "platform/units.hpp"
+#include "platform/x86_64/call_site.hpp"
 
 namespace gleaner::platform {
 
-/// A function may keep data this far below the stack pointer.
-inline constexpr Bytes kRedZone = 128;
-
-using CallArguments = std::array<Word, 6>;
-
-/// Where a thread stands while it is in a call. The assembly depends on the layout of this and the next type.
-struct CallSite {
-  CallArguments arguments;
-  Word rbx, rbp, r12, r13, r14, r15;
-  Address stack_pointer;
-  Address return_address;
-
-  /// Writes these registers, and leaves the rest of `context` alone.
-  void describe(ucontext_t& context) const;
-};
-
-/// A system call that the stop signal broke off, with every register of the code that made it.
-struct BrokenCall {
-  /// What the call returned, and what redirect() was given.
-  long result;
-  Word request;
-  std::array<Word, 32> vectors;
-  CallSite site;
-};
-
 /// Afterwards the scratch registers are zero, so that nothing of `body` lingers.
 void call_on_stack(Address top, FunctionRef<void()> body);
-
-inline Address stack_pointer(const ucontext_t& context) {
-  return Address(static_cast<Word>(context.uc_mcontext.gregs[REG_RSP]));
-}
-inline Address program_counter(const ucontext_t& context) {
-  return Address(static_cast<Word>(context.uc_mcontext.gregs[REG_RIP]));
-}
 
 /// Makes a handler return into gleaner_finish_call(), which then returns to `return_address`.
 void redirect(ucontext_t& context, Address return_address, long result, Word request);

@@ -11,14 +11,14 @@
 #include <span>
 
 #include "platform/libc_calls.hpp"
-#include "platform/pagemap.hpp"
 #include "platform/sync.hpp"
+#include "platform/x86_64/machine_code.hpp"
 #include "platform/x86_64/syscall.hpp"
+#include "platform/x86_64/system_call_context.hpp"
 
 namespace gleaner::platform {
 namespace {
 
-constexpr Bytes kSyscallBytes = 2;
 constexpr long kTryAgain = -512;  // The kernel never gives this.
 
 enum class Timeout : std::uint8_t {
@@ -177,58 +177,6 @@ bool was_cut_short(long number, const CallArguments& arguments, Bytes done) {
          raw_syscall(SYS_fstat, descriptor, &file) == 0 && !S_ISREG(file.st_mode) && !S_ISBLK(file.st_mode);
 }
 
-bool is_readable(Address address) { return pagemap::can_read(address.down(sizeof(Word))); }
-
-using Code = std::span<const std::uint8_t>;
-
-/// The length of the first instruction, if it is a plain move that leaves rax alone. Otherwise zero.
-std::size_t harmless_length(Code code) {
-  const unsigned rex = (code[0] & 0xf0U) == 0x40 ? code[0] : 0;
-  const std::size_t at = rex != 0 ? 1 : 0;
-  if (code.size() < at + 2) return 0;
-  const unsigned opcode = code[at], mode = code[at + 1] >> 6U, reg = (code[at + 1] >> 3U) & 7U, rm = code[at + 1] & 7U;
-  if ((opcode & 0xf8U) == 0xb8) return opcode == 0xb8 && (rex & 1U) == 0 ? 0 : at + ((rex & 8U) != 0 ? 9 : 5);
-  const bool writes_reg = opcode == 0x8b || opcode == 0x8d || opcode == 0x63 || opcode == 0x33;
-  const bool writes_rm = opcode == 0x89 || opcode == 0x31 || opcode == 0xc7;
-  if (writes_reg ? reg == 0 && (rex & 4U) == 0 : !writes_rm || (mode == 3 && rm == 0 && (rex & 1U) == 0)) return 0;
-  const bool has_index = mode != 3 && rm == 4;
-  if (has_index && code.size() < at + 3) return 0;
-  const unsigned base = has_index ? code[at + 2] & 7U : rm;
-  const std::size_t displacement = mode == 1 ? 1 : mode == 2 || (mode == 0 && base == 5) ? 4 : 0;
-  return at + 2 + (has_index ? 1 : 0) + displacement + (opcode == 0xc7 ? 4 : 0);
-}
-
-/// The constant that straight code before `instruction` loads into eax, or -1.
-long decode_number(Address instruction) {
-  constexpr Bytes kReach = 48;
-  const Address first = is_readable(instruction - kReach) ? instruction - kReach : instruction.down(kPageBytes);
-  const Code before(first.as<const std::uint8_t>(), instruction - first);
-  for (std::size_t length = 2; length <= before.size(); ++length) {
-    Code code = before.last(length);
-    long number = 0;
-    if (length >= 5 && code[0] == 0xb8 && code[3] == 0 && code[4] == 0) {  // mov $number, %eax
-      number = code[1] | code[2] << 8U;
-      code = code.subspan(5);
-    } else if (code[0] == 0x31 && code[1] == 0xc0) {  // xor %eax, %eax
-      code = code.subspan(2);
-    } else {
-      continue;
-    }
-    // With a prefix, the same bytes set r8d.
-    if (length < before.size() && (before.last(length + 1)[0] & 0xfbU) == 0x41) continue;
-    for (std::size_t step = 0; !code.empty() && (step = harmless_length(code)) != 0 && step <= code.size();) {
-      code = code.subspan(step);
-    }
-    if (code.empty()) return number;
-  }
-  return -1;
-}
-
-bool is_syscall(Address instruction) {
-  return is_readable(instruction) && *instruction.as<std::uint8_t>() == 0x0f && is_readable(instruction + 1) &&
-         *(instruction + 1).as<std::uint8_t>() == 0x05;
-}
-
 struct Origin {
   /// Negative if it is not known.
   long number;
@@ -236,20 +184,15 @@ struct Origin {
 };
 
 Origin find_origin(const ucontext_t& context, Address instruction, const CallArguments& arguments, Range libc) {
-  if (!libc.contains(instruction)) return {decode_number(instruction)};
+  if (!libc.contains(instruction)) return {decode_syscall_number(instruction)};
   const std::optional<LibcCall> call = find_libc_call(context);
   if (call && call->number >= 0) return {call->number, call->is_shared};
-  if (const long number = decode_number(instruction); number >= 0) return {number};
+  if (const long number = decode_syscall_number(instruction); number >= 0) return {number};
   // The functions that wait for semaphores, condition variables and threads are not exported, but no other call has
   // such arguments.
   const bool is_futex_wait = (arguments[1] & ~Word{FUTEX_PRIVATE_FLAG | FUTEX_CLOCK_REALTIME}) == FUTEX_WAIT_BITSET &&
                              arguments[4] == 0 && static_cast<std::uint32_t>(arguments[5]) == FUTEX_BITSET_MATCH_ANY;
   return is_futex_wait ? Origin{SYS_futex, !call} : Origin{-1};
-}
-
-/// `syscall` leaves its return address in rcx.
-Address last_return_address(const ucontext_t& context) {
-  return Address(static_cast<Word>(context.uc_mcontext.gregs[REG_RCX]));
 }
 
 }  // namespace
@@ -260,36 +203,32 @@ bool InterruptedCall::has_relative_timeout() const {
 
 bool InterruptedCall::may_change_mappings() const { return number == SYS_ioctl; }
 
-void InterruptedCall::rewind(ucontext_t& context) const {
-  context.uc_mcontext.gregs[REG_RAX] = number;
-  context.uc_mcontext.gregs[REG_RIP] = static_cast<greg_t>((return_address - kSyscallBytes).value());
-}
+void InterruptedCall::rewind(ucontext_t& context) const { repeat_syscall(context, return_address, number); }
 
 void InterruptedCall::fail(ucontext_t& context) const {
-  context.uc_mcontext.gregs[REG_RAX] = -EINTR;
-  context.uc_mcontext.gregs[REG_RIP] = static_cast<greg_t>(return_address.value());
+  end_syscall(context, return_address, -EINTR);
   make_result_final(context);
 }
 
 std::optional<InterruptedCall> find_interrupted_call(const ucontext_t& context, const BlockedCall& seen, Range libc) {
-  const Address next = last_return_address(context);
+  const Address next = syscall_return_address(context);
   const Address instruction = next - kSyscallBytes;
   const Address at = program_counter(context);
   if ((at != next && at != instruction) || !is_syscall(instruction)) return {};
 
-  const auto word = [&](int name) { return static_cast<Word>(context.uc_mcontext.gregs[name]); };
-  const CallArguments arguments{word(REG_RDI), word(REG_RSI), word(REG_RDX), word(REG_R10), word(REG_R8), word(REG_R9)};
-  const long rax = context.uc_mcontext.gregs[REG_RAX];
+  const CallArguments arguments = syscall_arguments(context);
   if (at == instruction) {
-    if (!rule_for(rax, arguments)) return {};
+    const long number = syscall_number_or_result(context);
+    if (!rule_for(number, arguments)) return {};
     return InterruptedCall{Interruption::restarted,
-                           rax,
+                           number,
                            arguments,
                            -EINTR,
                            next,
                            find_origin(context, instruction, arguments, libc).is_shared_cancellation_point};
   }
-  if (rax != -EINTR && rax <= 0) return {};
+  const long result = syscall_number_or_result(context);
+  if (result != -EINTR && result <= 0) return {};
 
   const bool was_seen = seen.number >= 0 && seen.return_address == next &&
                         seen.stack_pointer == stack_pointer(context) && seen.arguments == arguments;
@@ -301,23 +240,24 @@ std::optional<InterruptedCall> find_interrupted_call(const ucontext_t& context, 
   // sure.
   const bool moves_data = rule->timeout == Timeout::receive || rule->timeout == Timeout::send;
   if (moves_data && !was_seen && !libc.contains(instruction)) return {};
-  if (rax != -EINTR && !was_cut_short(number, arguments, static_cast<Bytes>(rax))) return {};
-  return InterruptedCall{rax == -EINTR ? Interruption::failed : Interruption::cut_short,
+  if (result != -EINTR && !was_cut_short(number, arguments, static_cast<Bytes>(result))) return {};
+  return InterruptedCall{result == -EINTR ? Interruption::failed : Interruption::cut_short,
                          number,
                          arguments,
-                         rax,
+                         result,
                          next,
                          origin.is_shared_cancellation_point};
 }
 
 void make_result_final(ucontext_t& context) {
   const Address next = program_counter(context);
-  if (last_return_address(context) == next && is_syscall(next - kSyscallBytes)) context.uc_mcontext.gregs[REG_RCX] = 0;
+  if (syscall_return_address(context) == next && is_syscall(next - kSyscallBytes)) forget_syscall(context);
 }
 
 void retry_guarded_syscall(ucontext_t& context) {
-  greg_t& result = context.uc_mcontext.gregs[REG_RAX];
-  if (result == -EINTR && last_return_address(context) == program_counter(context)) result = kTryAgain;
+  const Address next = program_counter(context);
+  if (syscall_number_or_result(context) == -EINTR && syscall_return_address(context) == next)
+    end_syscall(context, next, kTryAgain);
 }
 
 long finish_call(const InterruptedCall& call, const volatile std::uint32_t& flags, std::uint32_t mask) {

@@ -32,15 +32,18 @@ constexpr auto kFunctions = std::to_array<Function>({
 /// The shared instruction's function, the two that lead to it, and the one that names the call.
 constexpr int kMostFrames = 4;
 
-// Written once, as the library loads.
-constinit Range libc;
-constinit std::array<Range, kFunctions.size()> code_of{};
+/// This says where libc and each of kFunctions lie. It is written once, as the library loads.
+struct LibcCode {
+  Range whole;
+  std::array<Range, kFunctions.size()> functions;
+};
+constinit LibcCode libc{};
 
 [[gnu::constructor]] void find_functions() {
-  libc = libc_range();
-  const std::optional<LoadedObject> object = LoadedObject::containing(libc.begin);
+  libc.whole = libc_range();
+  const std::optional<LoadedObject> object = LoadedObject::containing(libc.whole.begin);
   for (std::size_t index = 0; object && index < kFunctions.size(); ++index) {
-    code_of[index] = object->function(kFunctions[index].name);
+    libc.functions[index] = object->function(kFunctions[index].name);
   }
 }
 
@@ -48,11 +51,11 @@ constinit std::array<Range, kFunctions.size()> code_of{};
 
 std::optional<LibcCall> find_libc_call(const ucontext_t& context) {
   std::optional<Position> position = Position::of(context, true);
-  for (int depth = 0; depth < kMostFrames && position && libc.contains(position->code); ++depth) {
+  for (int depth = 0; depth < kMostFrames && position && libc.whole.contains(position->code); ++depth) {
     for (std::size_t index = 0; index < kFunctions.size(); ++index) {
-      if (code_of[index].contains(position->code)) return LibcCall{kFunctions[index].number, depth != 0};
+      if (libc.functions[index].contains(position->code)) return LibcCall{kFunctions[index].number, depth != 0};
     }
-    position = caller_of(*position, libc);
+    position = caller_of(*position, libc.whole);
   }
   return {};
 }

@@ -5,6 +5,7 @@
 #include <atomic>
 
 #include "platform/mappings.hpp"
+#include "platform/x86_64/abi.hpp"
 
 namespace gleaner::platform {
 namespace {
@@ -134,8 +135,7 @@ bool LoadedObject::redirect_imports(std::string_view name, Address from, Address
   for (const auto& [start, size] : {std::pair(DT_RELA, DT_RELASZ), std::pair(DT_JMPREL, DT_PLTRELSZ)}) {
     for (const Elf64_Rela& relocation :
          std::span(table(start).as<const Elf64_Rela>(), dynamic_value(size) / sizeof(Elf64_Rela))) {
-      const auto type = ELF64_R_TYPE(relocation.r_info);
-      if (type != R_X86_64_JUMP_SLOT && type != R_X86_64_GLOB_DAT && type != R_X86_64_64) continue;
+      if (!abi::binds_symbol(ELF64_R_TYPE(relocation.r_info))) continue;
       const Address place = base_ + relocation.r_offset;
       if (place.value() % sizeof(Word) != 0 || place.load() != from.value()) continue;
       if (text_at(symbols_[ELF64_R_SYM(relocation.r_info)].st_name) == name) ok &= overwrite(place, to.value());

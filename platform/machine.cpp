@@ -118,14 +118,4 @@ Bytes resident_bytes() {
   return leading_number(text) * kPageBytes;
 }
 
-bool has_avx512() {
-  __builtin_cpu_init();
-  return __builtin_cpu_supports("avx512f");
-}
-
-bool has_avx2() {
-  __builtin_cpu_init();  // Constructors may not have run.
-  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi");
-}
-
 }  // namespace gleaner::platform

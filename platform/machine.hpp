@@ -2,6 +2,7 @@
 #pragma once
 
 #include "platform/units.hpp"
+#include "platform/x86_64/processor.hpp"
 
 namespace gleaner::platform {
 
@@ -12,8 +13,6 @@ Bytes usable_memory();
 Bytes physical_memory();
 /// Zero if it cannot be read.
 Bytes resident_bytes();
-bool has_avx2();
-bool has_avx512();
 
 /// Zero stands for no limit.
 struct CgroupLimits {

@@ -10,6 +10,7 @@
 #include "platform/own_memory.hpp"
 #include "platform/pagemap.hpp"
 #include "platform/pages.hpp"
+#include "platform/x86_64/processor.hpp"
 #include "platform/x86_64/syscall.hpp"
 
 namespace gleaner::platform {
@@ -18,8 +19,7 @@ namespace {
 /// A write to a page that is absent, or shared with a file or another process, would go to a new page, and not to the
 /// one that is held.
 void make_private(Range pages) {
-  for (Address page = pages.begin; page < pages.end; page += kPageBytes)
-    asm volatile("lock orb $0, %0" : "+m"(*page.as<char>()));
+  for (Address page = pages.begin; page < pages.end; page += kPageBytes) touch_for_writing(page);
 }
 
 void carry_over(Range pages, Address expected, Address old) {

@@ -9,6 +9,7 @@
 
 #include "platform/descriptor.hpp"
 #include "platform/text.hpp"
+#include "platform/x86_64/abi.hpp"
 #include "platform/x86_64/syscall.hpp"
 #include "platform/x86_64/valgrind.hpp"
 
@@ -84,7 +85,7 @@ void join_into_huge(Range range) {
 Bytes address_space_limit() {
   rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
   raw_syscall(SYS_prlimit64, 0, RLIMIT_AS, nullptr, &limit);
-  return std::min<Bytes>(limit.rlim_cur, valgrind::is_running() ? valgrind::kAffordableSpace : Bytes{1} << 47);
+  return std::min<Bytes>(limit.rlim_cur, valgrind::is_running() ? valgrind::kAffordableSpace : abi::kAddressSpaceBytes);
 }
 
 Bytes memory_and_swap() {

@@ -9,6 +9,7 @@
 
 #include "platform/descriptor.hpp"
 #include "platform/pagemap.hpp"
+#include "platform/x86_64/abi.hpp"
 #include "platform/x86_64/syscall.hpp"
 #include "platform/x86_64/valgrind.hpp"
 
@@ -23,9 +24,9 @@ extern "C" {
 namespace gleaner::platform {
 namespace {
 
-// glibc's `struct pthread`. The first offsets are ABI. That of the id is checked against the calling thread.
-constexpr Bytes kDescriptorAlignment = 64;
-constexpr Bytes kSelfAt = 0x10, kCanaryAt = 0x28, kThreadIdAt = 0x2d0;
+using abi::kCanaryAt, abi::kDescriptorAlignment, abi::kSelfAt, abi::kThreadIdAt;
+
+/// glibc stores this as the id of a thread that has been joined.
 constexpr pid_t kJoined = -1;
 
 constinit std::uint64_t first_generation = 0;
@@ -74,7 +75,7 @@ Range sanitizer_shadow() {
   std::size_t scale = 0;
   std::size_t offset = 0;
   __asan_get_shadow_mapping(&scale, &offset);
-  return Range::sized(Address(offset), (Bytes{1} << 47) >> scale);
+  return Range::sized(Address(offset), abi::kAddressSpaceBytes >> scale);
 }
 
 ThreadStack thread_stack_ending_at(Address end) {

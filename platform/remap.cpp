@@ -2,6 +2,7 @@
 
 #include <cerrno>
 
+#include "platform/extent.hpp"
 #include "platform/pages.hpp"
 #include "platform/x86_64/syscall.hpp"
 
@@ -19,10 +20,6 @@ bool is_one_area(std::span<const Mapping> pieces, Range range) {
 
 long remap(Range from, Bytes new_size, int flags, Address target = {}) {
   return raw_syscall(SYS_mremap, from.begin.value(), from.size(), new_size, flags, target.value());
-}
-
-void unmap(Range range) {
-  if (!range.empty()) raw_syscall(SYS_munmap, range.begin.value(), range.size());
 }
 
 }  // namespace
@@ -56,10 +53,10 @@ std::optional<long> remap_in_pieces(Remap request, const Mappings& mappings) {
       const Range home = done.range.within(kept);
       remap(moved(home), home.size(), MREMAP_MAYMOVE | MREMAP_FIXED, home.begin);
     }
-    if (!is_fixed) unmap(to);
+    if (!is_fixed) unreserve(to);
     return result;
   }
-  unmap({kept.end, whole.end});
+  unreserve({kept.end, whole.end});
   return static_cast<long>(to.begin.value());
 }
 

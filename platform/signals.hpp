@@ -44,6 +44,8 @@ bool handler_is_due(SignalSet mask, unsigned long flags);
 /// Queues `info` for the calling thread.
 void raise_again(const siginfo_t& info);
 
+/// The stop signal's handler returns to this code, which calls rt_sigreturn.
+extern "C" [[gnu::visibility("hidden")]] void gleaner_sigaction_return();
 /// The handler runs with every signal blocked.
 [[nodiscard]] bool install_stop_handler(SignalHandler handler, bool on_signal_stack);
 /// Gives zero or a negated errno.

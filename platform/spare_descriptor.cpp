@@ -9,6 +9,7 @@
 #include "platform/signals.hpp"
 #include "platform/sync.hpp"
 #include "platform/threads.hpp"
+#include "platform/x86_64/bare_threads.hpp"
 #include "platform/x86_64/syscall.hpp"
 #include "platform/x86_64/valgrind.hpp"
 
@@ -22,26 +23,7 @@ using Body = FunctionRef<void()>;
 long run_with_own_table(const Body& body) {
   constexpr long kFlags = CLONE_VM | CLONE_FS | CLONE_SIGHAND | CLONE_THREAD | CLONE_SYSVSEM | CLONE_VFORK;
   if (!seccomp::permits({SYS_clone, {kFlags}}) || !seccomp::permits({SYS_exit})) return -EPERM;
-  void (*const enter)(const Body*) = [](const Body* target) {
-    (*target)();
-    unguarded_syscall(SYS_exit, {});
-    __builtin_trap();
-  };
-  if (!seccomp::permits({SYS_clone, {kFlags}}) || !seccomp::permits({SYS_exit})) return -EPERM;
-  long result = SYS_clone;
-  asm volatile(
-      "syscall\n\t"
-      "testq %%rax, %%rax\n\t"
-      "jnz 1f\n\t"
-      "subq $128, %%rsp\n\t"
-      "andq $-16, %%rsp\n\t"
-      "movq %%rdx, %%rdi\n\t"
-      "call *%%rbx\n"
-      "1:"
-      : "+a"(result)
-      : "D"(kFlags), "S"(0L), "d"(&body), "b"(enter)
-      : "rcx", "r11", "cc", "memory");
-  return result;
+  return clone_on_this_stack(kFlags, body);
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "platform/units.hpp"
+#include "platform/x86_64/processor.hpp"
 
 namespace gleaner::platform {
 
@@ -14,7 +15,6 @@ inline constexpr Duration kForever = Duration::max();
 Instant now();
 /// How long the calling thread has run.
 Duration thread_time();
-inline void spin_pause() { __builtin_ia32_pause(); }
 void yield_processor();
 
 using Futex = std::atomic<std::uint32_t>;

@@ -1,6 +1,5 @@
 #include "platform/threads.hpp"
 
-#include <asm/prctl.h>
 #include <pthread.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
@@ -12,6 +11,7 @@
 #include "platform/lines.hpp"
 #include "platform/message.hpp"
 #include "platform/text.hpp"
+#include "platform/x86_64/bare_threads.hpp"
 #include "platform/x86_64/syscall.hpp"
 
 namespace gleaner::platform {
@@ -120,11 +120,11 @@ SignalSet pending_signals_of(pid_t thread) {
 
 bool has_own_thread_locals() {
   // glibc gives the kernel a list head that lies in the thread's descriptor. A clone starts with none.
-  Word descriptor = 0;
+  const Word descriptor = thread_pointer_from_kernel().value();
   Word head = 0;
   Bytes size = 0;
-  return raw_syscall(SYS_arch_prctl, ARCH_GET_FS, &descriptor) == 0 &&
-         raw_syscall(SYS_get_robust_list, 0, &head, &size) == 0 && head > descriptor && head - descriptor < kPageBytes;
+  return descriptor != 0 && raw_syscall(SYS_get_robust_list, 0, &head, &size) == 0 && head > descriptor &&
+         head - descriptor < kPageBytes;
 }
 
 void name_current_thread(const char* name) { raw_syscall(SYS_prctl, PR_SET_NAME, name); }

@@ -4,8 +4,8 @@
 
 #include <atomic>
 
-#include "platform/frames.hpp"
 #include "platform/process_layout.hpp"
+#include "platform/x86_64/system_call_context.hpp"
 #include "platform/x86_64/valgrind.hpp"
 
 namespace gleaner::platform {
@@ -14,12 +14,10 @@ namespace {
 constexpr int kGeneralRegisters = 16;
 static_assert(REG_R8 == 0 && REG_RSP == kGeneralRegisters - 1);
 
-Word value_of(const ucontext_t& context, int index) { return static_cast<Word>(context.uc_mcontext.gregs[index]); }
-
-/// `syscall` leaves the next instruction's address in rcx, and a call that will restart is wound back by two bytes.
+/// The kernel winds a call that will restart back to its instruction.
 bool is_in_system_call(const ucontext_t& context) {
-  const Word distance = value_of(context, REG_RCX) - value_of(context, REG_RIP);
-  return distance == 0 || distance == 2;
+  const Bytes distance = syscall_return_address(context) - program_counter(context);
+  return distance == 0 || distance == kSyscallBytes;
 }
 
 bool has_protection_keys() {
@@ -38,8 +36,8 @@ void write_key_register(std::uint32_t value) { asm volatile("wrpkru" : : "a"(val
 }  // namespace
 
 Position Position::of(const ucontext_t& context, bool interrupted) {
-  return {Address(value_of(context, REG_RIP)), Address(value_of(context, REG_RSP)), Address(value_of(context, REG_RBP)),
-          interrupted};
+  return {Address(register_of(context, REG_RIP)), Address(register_of(context, REG_RSP)),
+          Address(register_of(context, REG_RBP)), interrupted};
 }
 
 Address Position::lowest_live() const { return (stack - (interrupted ? kRedZone : 0)).down(sizeof(Word)); }
@@ -47,7 +45,7 @@ Address Position::lowest_live() const { return (stack - (interrupted ? kRedZone 
 void append_saved_registers(const ucontext_t& context, OwnVector<Word>& words) {
   // The stack or the code may be in the heap.
   for (const int index : {REG_RBX, REG_RBP, REG_R12, REG_R13, REG_R14, REG_R15, REG_RSP, REG_RIP}) {
-    words.push_back(value_of(context, index));
+    words.push_back(register_of(context, index));
   }
 }
 
@@ -56,7 +54,7 @@ void append_derived_registers(const ucontext_t& context, Range heap, OwnVector<W
   // glibc's string functions move their pointers this far ahead of or behind the buffer.
   constexpr Bytes kLibcReach = 512;
   constexpr Bytes kSmallestObject = 16;
-  const bool in_libc = libc_range().contains(Address(value_of(context, REG_RIP)));
+  const bool in_libc = libc_range().contains(Address(register_of(context, REG_RIP)));
   const bool calculating = !in_libc || !is_in_system_call(context);
   const Bytes reach = in_libc && calculating ? kLibcReach : 0;
 
@@ -66,14 +64,14 @@ void append_derived_registers(const ucontext_t& context, Range heap, OwnVector<W
   const auto append_around = [&](Word word) {
     for (Bytes offset = 0; offset <= 2 * reach; offset += kSmallestObject) append_if_in_heap(word - reach + offset);
   };
-  words.push_back(value_of(context, REG_RIP));
+  words.push_back(register_of(context, REG_RIP));
   for (int first = 0; first < kGeneralRegisters; ++first) {
-    const Word value = value_of(context, first);
+    const Word value = register_of(context, first);
     words.push_back(value);
     append_around(value & kAddressBits);  // The inline allocator keeps a count in the top bits.
     if (!calculating) continue;
     append_if_in_heap(value - 1);
-    for (int second = 0; second < first; ++second) append_around(value + value_of(context, second));
+    for (int second = 0; second < first; ++second) append_around(value + register_of(context, second));
   }
 }
 

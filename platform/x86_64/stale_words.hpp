@@ -1,8 +1,8 @@
 // Wipes the copies of pointers that the runtime's own code leaves behind.
 #pragma once
 
-#include "platform/machine.hpp"
 #include "platform/x86_64/context.hpp"
+#include "platform/x86_64/processor.hpp"
 
 namespace gleaner::platform {
 

@@ -1,3 +1,5 @@
+// Implements platform/frames.hpp.
+
 #include "platform/frames.hpp"
 
 #include <unwind.h>
@@ -177,7 +179,7 @@ asm(R"(
 )");
 
 void CallSite::describe(ucontext_t& context) const {
-  const auto set = [&](int name, Word value) { context.uc_mcontext.gregs[name] = static_cast<greg_t>(value); };
+  const auto set = [&](int name, Word value) { set_register(context, name, value); };
   set(REG_RBX, rbx);
   set(REG_RBP, rbp);
   set(REG_R12, r12);
