@@ -1,4 +1,4 @@
-// makecontext, which tells us of a fiber's stack before anything is on it.
+// Wraps makecontext, which tells us of a fiber's stack before anything is on it.
 
 #include <ucontext.h>
 

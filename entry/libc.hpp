@@ -7,7 +7,7 @@
 #include "platform/function_ref.hpp"
 #include "platform/x86_64/syscall.hpp"
 
-// Calls that only wait or move bytes, and take at most six integer or pointer arguments.
+// These calls only wait or move bytes, and take at most six integer or pointer arguments.
 // clang-format off
 #define GLEANER_BLOCKING_CALLS(X) \
   X(nanosleep) X(clock_nanosleep) X(sleep) X(usleep) X(thrd_sleep) X(pause) X(sigsuspend) X(sigwait) \
@@ -22,13 +22,13 @@
   X(wait) X(waitpid) X(waitid) X(wait3) X(wait4) X(msgrcv) X(msgsnd) X(semop) X(semtimedop) \
   X(mq_receive) X(mq_timedreceive) X(mq_send) X(mq_timedsend)
 
-// Blocking calls whose wrappers do more.
+// These calls block too, but their wrappers do more.
 #define GLEANER_WAITING_CALLS(X) \
   X(read) X(readv) X(pread) X(pread64) X(preadv) X(preadv64) X(preadv2) X(preadv64v2) \
   X(__read_chk) X(__pread_chk) X(__pread64_chk) \
   X(sigwaitinfo) X(sigtimedwait) X(pthread_join) X(pthread_timedjoin_np) X(pthread_clockjoin_np) X(thrd_join) X(syscall)
 
-// The rest. syscall comes last.
+// These are all the others. syscall must come last, since its pointer shows that all have been found.
 #define GLEANER_OTHER_CALLS(X) \
   X(sigaction) X(__sigaction) X(signal) X(bsd_signal) X(ssignal) X(sysv_signal) X(__sysv_signal) X(sigset) \
   X(sigqueue) X(pthread_sigqueue) X(pthread_create) X(thrd_create) X(makecontext) \
@@ -45,12 +45,13 @@
   [[gnu::visibility("default")]] Result wrap_##name(__VA_ARGS__) __asm__(#name); \
   Result wrap_##name(__VA_ARGS__)
 
-/// The definition that a wrapper displaces.
+/// Gives the definition that a wrapper displaces.
 #define GLEANER_NEXT(name) gleaner::entry::next_function<decltype(wrap_##name)>(gleaner::entry::gleaner_next_##name)
 
 namespace gleaner::entry {
 
-/// Null until gleaner_find_next_functions() has run. Any number of threads may run that, and store the same values.
+/// It is null until gleaner_find_next_functions() has run. Any number of threads may run that, and store the same
+/// values.
 using NextFunction = std::atomic<void*>;
 
 #pragma GCC visibility push(hidden)
@@ -73,7 +74,7 @@ Function* next_function(const NextFunction& next) {
 
 /// Makes a blocking call to the next definition, in a safe region if that is of use and safe.
 long block(FunctionRef<long()> call);
-/// Whether the process's `free` is ours. It is set with the next functions.
+/// This says whether the process's `free` is ours. It is set together with the next functions.
 inline constinit std::atomic<bool> malloc_is_ours{false};
 inline bool serves_malloc() { return malloc_is_ours.load(std::memory_order_relaxed); }
 

@@ -44,7 +44,7 @@ int submit(const aiocb* request, FunctionRef<int()> call) {
   return result;
 }
 
-/// For the notice that a whole list of requests is done.
+/// Holds the value of the signal which says that a whole list of requests is done.
 void hold_promise(const sigevent* event) {
   if (event == nullptr || event->sigev_notify != SIGEV_SIGNAL) return;
   const Word value = word_of(event->sigev_value.sival_ptr);
@@ -157,7 +157,8 @@ GLEANER_WRAP(int, timer_create, clockid_t clock, sigevent* event, timer_t* timer
 }
 
 GLEANER_WRAP(int, timer_delete, timer_t timer) {
-  // Disarmed first, so that no signal comes after the release; and that before another timer can get the id.
+  // The timer is disarmed first, so that no signal comes after its value is released. The value is released before the
+  // timer is deleted, since another timer may then get the id.
   const itimerspec never{};
   const int saved_errno = errno;
   timer_settime(timer, 0, &never, nullptr);
@@ -206,7 +207,7 @@ GLEANER_WRAP(int, getaddrinfo_a, int mode, gaicb** requests, int count, sigevent
   return result;
 }
 
-// The two forms of aiocb are the same on x86-64.
+// The two forms of aiocb are the same on a 64-bit system.
 #define GLEANER_WRAP_AIO(suffix)                                                                        \
   GLEANER_WRAP(int, aio_read##suffix, aiocb* request) {                                                 \
     return submit(request, [&] { return GLEANER_NEXT(aio_read##suffix)(request); });                    \

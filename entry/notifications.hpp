@@ -8,7 +8,7 @@
 
 namespace gleaner::entry {
 
-/// Holds nothing if `event` is null or asks for no notice.
+/// The result is empty if `event` is null or asks for no notice.
 runtime::Notification notification_of(const sigevent* event);
 
 /// Makes `call`, which queues the signal for `process` and gives zero on success.

@@ -19,7 +19,7 @@ namespace {
 
 using platform::LoadedObject;
 
-/// A function of ours, and the one that it stands in for. Both are written before any binding leads to them.
+/// This pairs a function of ours with the one that it stands in for. Both are written before any binding leads to them.
 template <class Ours, class Theirs = Ours>
 struct Pair {
   Ours* ours;
@@ -58,9 +58,9 @@ bool rebind(const LoadedObject& owner, std::string_view name, Function* replacem
 }
 
 struct Survey {
-  /// The first object that defines `free`, which is the one whose allocator the process uses.
+  /// This is the first object that defines `free`, and so the one whose allocator the process uses.
   std::optional<LoadedObject> allocator;
-  /// The shared C++ library, whose `operator delete` calls `free`.
+  /// This is the shared C++ library, whose `operator delete` calls `free`.
   std::optional<LoadedObject> cxx;
   /// Programs for Boehm's collector expect `operator new` to be left alone.
   bool has_native_client = false;

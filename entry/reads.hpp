@@ -1,4 +1,4 @@
-// For the calls through which a device may fill the program's memory.
+// Supports the calls through which a device may fill the program's memory.
 #pragma once
 
 #include <sys/uio.h>

@@ -22,10 +22,12 @@ namespace {
 
 namespace seccomp = platform::seccomp;
 
-/// The last process generation that began with a fork whose handlers ran, or with the program. Zero before that.
+/// This is the last process generation that began with the program, or with a fork whose handlers ran. It is zero until
+/// the library's constructors have run.
 constinit std::atomic<std::uint64_t> orderly_generation{0};
 
-/// Other children, and those of vfork, restrict themselves only to run another program.
+/// A child that missed the fork handlers may have inherited held locks. Such a child, like one of vfork, restricts
+/// itself only to run another program, so the runtime need not adapt there.
 bool may_take_locks() {
   const std::uint64_t orderly = orderly_generation;
   return runtime::gate.depth == 0 && (orderly == 0 || orderly == platform::process_generation()) &&
@@ -64,7 +66,7 @@ long install_filter(std::span<const sock_filter> filter, Word flags, FunctionRef
   return result;
 }
 
-/// Comes first, since under the new limit not even the stack could grow.
+/// This runs before the limit is set, since under the new limit not even the stack could grow.
 void before_limit(Word resource, Address wanted) {
   if (static_cast<int>(resource) != RLIMIT_AS || !can_read(Range::sized(wanted, sizeof(rlimit)))) return;
   const rlimit limit = *wanted.as<const rlimit>();

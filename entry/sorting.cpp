@@ -14,7 +14,7 @@ using gleaner::collectors::sorting_threads;
 template <class... Args>
 void sort_in_place(std::atomic<void*>& next, const char* name, Args... args) {
   if (next == nullptr) next = dlsym(RTLD_NEXT, name);
-  // A comparison that throws leaves the count up, and objects then stay where they are for good.
+  // A comparison that throws leaves the count up, and no object moves from then on.
   const unsigned counted = gleaner::runtime::has_declared_types() ? 1 : 0;
   if (counted != 0) ++sorting_threads;
   reinterpret_cast<void (*)(Args...)>(next.load())(args...);

@@ -1,4 +1,4 @@
-// The closing line that `summary=on` asks for.
+// Prints the closing line that `summary=on` asks for.
 #include <algorithm>
 #include <cerrno>
 #include <cinttypes>
@@ -13,7 +13,7 @@
 namespace gleaner::runtime {
 namespace {
 
-/// The process that owes a summary. A forked child shares its parent's counters, and stays silent.
+/// This process prints the summary. A forked child shares its parent's counters, and stays silent.
 constinit pid_t summarised_process = 0;
 
 [[gnu::constructor]] void prepare_summary() {

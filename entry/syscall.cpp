@@ -1,4 +1,4 @@
-// syscall(), through which programs reach the calls that the other wrappers cover, and some that libc lacks.
+// Wraps syscall(), through which programs reach the calls that the other wrappers cover, and some that libc lacks.
 
 #include <linux/aio_abi.h>
 #include <linux/futex.h>
@@ -169,7 +169,7 @@ long change_root(Call& call) { return entry::change_root(call); }
 
 /// A ring whose memory is the program's own has no mapping by which a pause could tell.
 long set_up_ring(Call& call) {
-  constexpr unsigned kNoMapping = 1U << 14;  // IORING_SETUP_NO_MMAP, from Linux 6.5.
+  constexpr unsigned kNoMapping = 1U << 14;  // This is IORING_SETUP_NO_MMAP, which came with Linux 6.5.
   const long result = call();
   if (result >= 0 && (call.pointer<const io_uring_params>(1)->flags & kNoMapping) != 0) runtime::note_io_uring();
   return result;

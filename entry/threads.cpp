@@ -19,12 +19,13 @@ namespace {
 using runtime::Holder;
 using runtime::NoStop;
 
-/// In own memory, so that the thread's descriptor does not keep the argument alive for good.
+/// This lies in the runtime's own memory, so that the thread's descriptor does not keep the argument alive for as long
+/// as the thread exists.
 template <class Result>
 struct Launch {
   Result (*function)(void*);
   void* argument;
-  /// Empty unless the program supplied it.
+  /// This is empty unless the program supplied the stack.
   Range stack;
 
   static Launch* make(Result (*function)(void*), void* argument, Range stack) {

@@ -42,7 +42,7 @@ AsyncIo::Rings AsyncIo::look_at_rings(FunctionRef<void(Range)> registered) {
     std::optional<std::uint64_t> submitted, started, completed, unlisted;
     std::uint32_t polling = 0;
     for_each_line(static_cast<int>(file), [&](std::string_view line) {
-      if (has_prefix(skip_blanks(line), "op=")) ++polling;  // An entry of the PollList.
+      if (has_prefix(skip_blanks(line), "op=")) ++polling;  // Each entry of the PollList starts like this.
       const std::string_view key = take_until(line, ':');
       line = skip_blanks(line);
       if (key == "SqTail") submitted = leading_number(line);

@@ -1,5 +1,5 @@
-// The ways in which the kernel or a device may use the process's memory while all its threads are stopped.
-// Callers serialise their calls.
+// Finds the ways in which the kernel or a device may use the process's memory while all its threads are stopped.
+// Callers must serialise their calls.
 #pragma once
 
 #include "platform/function_ref.hpp"
@@ -8,17 +8,17 @@
 
 namespace gleaner::platform {
 
-/// What the process's descriptors show.
+/// Records what the process's descriptors show of asynchronous I/O.
 class AsyncIo {
  public:
-  /// Takes a few microseconds for each descriptor.
+  /// Looks at every descriptor, which takes a few microseconds for each.
   void survey();
 
-  /// False if the descriptors could not be listed.
+  /// Gives false if the descriptors could not be listed.
   [[nodiscard]] bool is_known() const { return known_; }
-  /// An io_uring need have no mapping.
+  /// Says whether there is an io_uring. The memory map cannot tell, since a ring need have no mapping.
   [[nodiscard]] bool has_rings() const { return !rings_.empty(); }
-  /// Whether a device may write straight to the program's buffers, which takes a file opened with O_DIRECT.
+  /// Says whether a device may write straight to the program's buffers, which takes a file opened with O_DIRECT.
   [[nodiscard]] bool may_be_direct() const { return direct_ || !known_; }
 
   struct Rings {
@@ -26,7 +26,7 @@ class AsyncIo {
     bool are_idle;
     /// Every request that has not completed waits for a pipe, a socket or the like.
     bool only_poll;
-    /// The kernel leaves out the buffers of a ring that is busy.
+    /// Every registered buffer was listed. The kernel leaves out the buffers of a ring that is busy.
     bool are_listed;
   };
   /// Asks each ring anew, and passes its registered buffers.
@@ -38,7 +38,7 @@ class AsyncIo {
   bool direct_ = false;
 };
 
-/// What the process has pinned for the long term, for io_uring or RDMA. Zero if the kernel does not say.
+/// Gives what the process has pinned for the long term, for io_uring or RDMA, or zero if the kernel does not say.
 Bytes pinned_bytes();
 
 }  // namespace gleaner::platform

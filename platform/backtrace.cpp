@@ -14,7 +14,8 @@ namespace {
 
 constexpr unsigned kCacheBits = 13;
 
-/// A FrameRule in one word, so that threads share the cache without a lock. It outlives dlclose, and may then be wrong.
+/// This packs a FrameRule into one word, so that threads share the cache without a lock. An entry outlives dlclose, and
+/// may then be wrong.
 struct PackedRule {
   Word tag : 47 - kCacheBits;
   Word frame_words : 20;  // Zero ends the walk.
@@ -57,7 +58,8 @@ PackedRule rule_at(Address code) {
 }  // namespace
 
 std::span<Address> backtrace(Address frame, Range stack, std::span<Address> room, FunctionRef<void(Address)> note) {
-  // Where the caller's frame pointer is saved, and its stack pointer, just below which lies the return address.
+  // These say where the caller's frame pointer is saved, and what its stack pointer is. The return address lies just
+  // below that.
   Address saved_frame = frame;
   Address pointer = frame + 2 * sizeof(Word);
   const auto is_readable = [&](Address word) {

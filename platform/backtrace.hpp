@@ -1,4 +1,4 @@
-// The calling thread's return addresses, quickly enough to take at every allocation.
+// Lists the calling thread's return addresses, quickly enough to do so at every allocation.
 #pragma once
 
 #include <span>

@@ -24,7 +24,7 @@ struct alignas(kPageBytes) ForkWitness {
 constinit ForkWitness witness{};
 constinit std::atomic<std::uint64_t> generations{0};
 
-/// High enough to stay out of the program's way, and low enough to keep the kernel's table small.
+/// The number is high enough to stay out of the program's way, and low enough to keep the kernel's table small.
 int lowest_kept_number() {
   constexpr rlim_t kUsualLimit = 1024;
   constexpr rlim_t kRoom = 16;
@@ -41,7 +41,7 @@ int lowest_kept_number() {
 }  // namespace
 
 std::uint64_t process_generation() {
-  // Relaxed: the number stands for nothing but itself.
+  // The accesses are relaxed, since the number publishes no other data.
   std::uint64_t known = witness.generation.load(std::memory_order_relaxed);
   if (known != 0) return known;
   if (raw_syscall(SYS_madvise, &witness, sizeof witness, MADV_WIPEONFORK) != 0) {
@@ -80,7 +80,7 @@ int KeptDescriptor::adopt(long opened) {
 
 int KeptDescriptor::get_or_open(const char* path) {
   if (const int number = get(); number >= 0) return number;
-  close();  // An inherited one may be all that stands between us and the limit.
+  close();  // An inherited descriptor may hold the last number under the limit.
   return adopt(open_for_reading(path));
 }
 

@@ -11,19 +11,19 @@
 
 namespace gleaner::platform {
 
-/// Changes in a forked child, however it was forked, and is never zero.
+/// Gives a number that changes in a forked child, however it was forked, and is never zero.
 std::uint64_t process_generation();
 
 /// A descriptor that stays open at a high number. The program may close it, put another file in its place, or fork, so
 /// get() checks it each time, and nothing is done to a number that is no longer ours.
 class KeptDescriptor {
  public:
-  /// Negative unless it is open, ours, and opened by this process. Changes nothing.
+  /// Gives the number if it is open, still ours, and was opened by this process. Otherwise the result is negative.
   [[nodiscard]] int get() const;
   [[nodiscard]] int get_even_if_inherited() const { return is_same_file() ? number_ : -1; }
   /// Takes the result of a system call that opens. Gives the new number, or that result if it is an error.
   int adopt(long opened);
-  /// get(), or else opens `path` for reading. A negated errno on failure.
+  /// Gives get() if that is valid, and otherwise opens `path` for reading. Gives a negated errno on failure.
   int get_or_open(const char* path);
   void close();
 
@@ -37,12 +37,12 @@ class KeptDescriptor {
 };
 
 inline constexpr std::string_view kTaskFolder = "/proc/self/task/";
-/// That folder, once a pause has opened it. It is closed at chroot, since `..` leads from it to the old root.
+/// This holds that folder once a pause has opened it. It is closed at chroot, since `..` leads from it to the old root.
 KeptDescriptor& task_folder();
 
-/// A negated errno on failure.
+/// Gives the descriptor, or a negated errno.
 long open_for_reading(const char* path);
-/// As much of a file as fits in `buffer`. Empty on failure.
+/// Reads as much of a file as fits in `buffer`. The result is empty on failure.
 std::string_view read_file(const char* path, std::span<char> buffer);
 /// Passes each name in an open folder that is a number, from the start.
 void for_each_numbered_entry(long folder, FunctionRef<void(int)> visit);

@@ -11,7 +11,7 @@
 namespace gleaner::platform {
 namespace {
 
-/// Above the descriptors that programs and shell scripts choose by number.
+/// This lies above the descriptors that programs and shell scripts choose by number.
 constexpr int kLowestDescriptor = 500;
 
 struct SavedStream {

@@ -11,7 +11,7 @@
 namespace gleaner::platform {
 namespace {
 
-/// For a program whose seccomp filter forbids mprotect, which glibc's first arena does without.
+/// This serves a program whose seccomp filter forbids mprotect, which glibc's first arena does without.
 bool replace_with_accessible(Range untouched) {
   constexpr int kAccess = PROT_READ | PROT_WRITE;
   return !seccomp::permits({SYS_mprotect, {untouched.begin.value(), untouched.size(), kAccess}}) &&
@@ -52,7 +52,7 @@ bool Extent::reserve_through(Address end) {
     if (!reserve_exactly(more)) return false;
     prefer_huge_pages(more, false);
   } else {
-    // The new pages take after the last one, in write tracking too.
+    // The new pages inherit the last one's settings, write tracking included.
     const Address last = more.begin - kPageBytes;
     if (failed(raw_syscall(SYS_mremap, last.value(), kPageBytes, more.end - last, 0))) return false;
   }

@@ -13,18 +13,18 @@ namespace gleaner::platform {
 
 /// Under a limit this high, whole reservations take little of it.
 inline constexpr Bytes kAmpleAddressSpace = 4096_GiB;
-/// A terabyte that the kernel and the sanitizers leave alone. Every address in it has 0x1d as its sixth byte.
+/// The kernel and the sanitizers leave this terabyte alone. Every address in it has 0x1d as its sixth byte.
 inline constexpr Range kQuietArea = Range::sized(Address(Word{0x1d} << 40), 1024_GiB);
 
-/// Whether RLIMIT_AS is too low for reserving ahead.
+/// Says whether RLIMIT_AS is too low for reserving ahead.
 bool address_space_is_scarce();
-/// What the program may raise RLIMIT_AS to.
+/// Gives the most that the program may raise RLIMIT_AS to.
 Bytes hard_address_space_limit();
 /// Maps inaccessible pages exactly there, unless some are taken.
 [[nodiscard]] bool reserve_exactly(Range range);
 void unreserve(Range range);
 
-/// Its owner's lock covers every change. The ends only move up, except in the last two calls.
+/// The owner's lock must cover every change. The ends only move up, except in give_up_beyond() and cut_at().
 class Extent {
  public:
   /// `reserved` says whether all of `whole` is mapped. Otherwise none is.
@@ -40,7 +40,7 @@ class Extent {
   void cut_at(Address end);
 
   [[nodiscard]] Range whole() const { return whole_; }
-  /// These two need no lock. Acquire, so that the caller may touch the pages that it is told of.
+  /// These two need no lock. They load with acquire, so that the caller may touch the pages that it is told of.
   [[nodiscard]] Range mapped() const { return {whole_.begin, mapped_end_.load(std::memory_order_acquire)}; }
   [[nodiscard]] Range committed() const { return {whole_.begin, committed_end_.load(std::memory_order_acquire)}; }
 

@@ -69,7 +69,8 @@ class Reader {
   bool failed_ = false;
 };
 
-/// The body of the CIE or FDE at `address`.
+/// Gives a reader for the body of the record at `address`. That is an FDE, which describes one function, or a CIE,
+/// which holds what several FDEs share.
 Reader open_record(Address address, Readable readable_from) {
   Reader reader(readable_from(address));
   return Reader(reader.take(reader.fixed<std::uint32_t>()));
@@ -95,7 +96,7 @@ Address find_description(Address code, Readable readable_from) {
   return after == table.begin() ? Address() : header + static_cast<Bytes>(after[-1].description);
 }
 
-/// The initial instructions of a CIE of the usual shape. A signal frame's is not.
+/// Gives the initial instructions of a CIE, if it has the usual shape. That of a signal frame does not.
 std::optional<Range> common_instructions(Reader common) {
   if (common.fixed<std::uint32_t>() != 0 || common.byte() != 1 || common.byte() != 'z') return {};
   Reader letters = common;

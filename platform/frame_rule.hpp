@@ -18,16 +18,17 @@ namespace gleaner::platform {
 
 struct FrameRule {
   Range function;
-  /// The caller's stack pointer is this far above rbp or rsp, and the return address lies just below it.
+  /// The caller's stack pointer is this far above the frame pointer or the stack pointer, and the return address lies
+  /// just below it.
   Bytes frame_size = 0;
   bool from_frame_pointer = false;
   /// The function says that it has no caller.
   bool outermost = false;
-  /// How far below the caller's stack pointer its rbp is saved. Zero if rbp is unchanged.
+  /// The caller's frame pointer is saved this far below its stack pointer. Zero means that the register is unchanged.
   Bytes frame_pointer_depth = 0;
 };
 
-/// The rule in force at `code`, which may be any address at all.
+/// Finds the rule in force at `code`, which may be any address at all.
 std::optional<FrameRule> find_frame_rule(Address code, const Mappings& mappings);
 /// Gives the memory that may be read from an address on.
 using Readable = FunctionRef<Range(Address)>;

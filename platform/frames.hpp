@@ -12,12 +12,13 @@
 
 namespace gleaner::platform {
 
-/// Afterwards the scratch registers are zero, so that nothing of `body` lingers.
+/// Runs `body` on the stack that ends at `top`. Afterwards the scratch registers are zero, so that no stale pointer
+/// lingers.
 void call_on_stack(Address top, FunctionRef<void()> body);
 
 /// Makes a handler return into gleaner_finish_call(), which then returns to `return_address`.
 void redirect(ucontext_t& context, Address return_address, long result, Word request);
-/// Whether `context` is that of gleaner_guarded_syscall(), just back from the kernel.
+/// Says whether `context` is that of gleaner_guarded_syscall(), just back from the kernel.
 bool ends_guarded_syscall(const ucontext_t& context);
 /// If `context` is past the test of gleaner_guarded_syscall() and not yet past its call, takes it back to the test.
 void repeat_guard(ucontext_t& context);
@@ -34,10 +35,10 @@ long gleaner_guarded_syscall(long number, const CallArguments& arguments, const 
 
 // The runtime defines the rest.
 
-/// False if there is nothing to leave afterwards.
+/// Gives false if no region was entered, so that there is none to leave afterwards.
 bool gleaner_enter_region(const CallSite& site);
 void gleaner_leave_region();
-/// An exception or a cancellation is unwinding one of these frames, from any instruction below it.
+/// This is called when an exception or a cancellation unwinds one of these frames, from any instruction below it.
 void gleaner_abandon_region();
 long gleaner_finish_call(const BrokenCall& call);
 }

@@ -22,10 +22,10 @@ namespace {
 constexpr long kTryAgain = -512;  // The kernel never gives this.
 
 enum class Timeout : std::uint8_t {
-  none,  // Or absolute, or counted down in place by the kernel.
+  none,  // There is none, or it is absolute, or the kernel counts it down in place.
   milliseconds,
   timespec,
-  sleep,  // A timespec, followed by where to report the time left.
+  sleep,  // It is a timespec, and the next argument says where to report the time left.
   receive,
   send,
 };
@@ -34,7 +34,7 @@ struct Rule {
   unsigned argument = 0;
 };
 
-/// Empty for calls that do not block, or that must not be made twice.
+/// Gives nothing for calls that do not block, or that must not be made twice.
 std::optional<Rule> rule_for(long number, const CallArguments& arguments) {
   constexpr Word kIoUringExtendedArgument = 8;
   switch (number) {
@@ -150,7 +150,7 @@ class Transfer {
   Transfer& operator=(const Transfer&) = delete;
 
   [[nodiscard]] Word flags() const { return flags_; }
-  /// The rest of the first buffer that `done` bytes do not fill.
+  /// Gives the rest of the first buffer that `done` bytes do not fill.
   [[nodiscard]] Range after(Bytes done) const {
     for (const iovec& piece : pieces_) {
       if (done < piece.iov_len) return Range::sized(Address::of(piece.iov_base) + done, piece.iov_len - done);
@@ -178,7 +178,7 @@ bool was_cut_short(long number, const CallArguments& arguments, Bytes done) {
 }
 
 struct Origin {
-  /// Negative if it is not known.
+  /// This is negative if the call is not known.
   long number;
   bool is_shared_cancellation_point = false;
 };

@@ -26,7 +26,7 @@ struct InterruptedCall {
   /// From glibc 2.41, a deferred cancellation acts only on a thread that is at this instruction, or that got EINTR.
   bool is_shared_cancellation_point = false;
 
-  /// Whether making it again would start its timeout afresh.
+  /// Says whether making the call again would start its timeout afresh.
   [[nodiscard]] bool has_relative_timeout() const;
   [[nodiscard]] bool may_change_mappings() const;
   /// Makes the handler return to the `syscall` instruction.
@@ -35,12 +35,12 @@ struct InterruptedCall {
   void fail(ucontext_t& context) const;
 };
 
-/// Empty unless a call that may block was interrupted. The kernel leaves out the number of a call that has ended, so
-/// that comes from `seen` if it is the same call, and otherwise from the function of libc's that made it, or from the
-/// code before the instruction.
+/// Gives nothing unless a call that may block was interrupted. The kernel leaves out the number of a call that has
+/// ended. So the number comes from `seen` if that is the same call, and otherwise from the function of libc's that made
+/// it, or from the code before the instruction.
 std::optional<InterruptedCall> find_interrupted_call(const ucontext_t& context, const BlockedCall& seen, Range libc);
 
-/// For the context of one of the program's signals: a call that it interrupted stays interrupted.
+/// Takes the context of one of the program's signals, and ensures that a call which it interrupted stays interrupted.
 void make_result_final(ucontext_t& context);
 /// If gleaner_guarded_syscall() has just failed with EINTR, makes finish_call() try again.
 void retry_guarded_syscall(ucontext_t& context);

@@ -1,4 +1,4 @@
-// The kernel's version, for faults that no probe can show.
+// Reads the kernel's version, for working around kernel bugs that no probe can detect.
 #pragma once
 
 #include <compare>

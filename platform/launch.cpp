@@ -10,7 +10,7 @@
 #include "platform/units.hpp"
 #include "platform/x86_64/syscall.hpp"
 
-/// Set by the loader: the first stack's argc, which argv and the environment follow.
+/// The loader points this at argc on the first stack, which argv and the environment follow.
 extern "C" [[gnu::visibility("default")]] long* initial_stack asm("__libc_stack_end");
 
 namespace gleaner::platform {
@@ -18,7 +18,7 @@ namespace {
 
 constexpr std::string_view kLibraryName = "libgleaner.so";
 
-/// Not getenv, which programs such as bash replace with one that is not ready yet.
+/// This avoids getenv, which programs such as bash replace with a version that is not ready yet.
 char** find_variable(std::string_view name) {
   char** entry = environ != nullptr ? environ : reinterpret_cast<char**>(initial_stack + *initial_stack + 2);
   for (; *entry != nullptr; ++entry) {
@@ -45,8 +45,8 @@ bool depends_on_library(const link_map& object) {
   return false;
 }
 
-/// Null if the library comes after libc in the loader's list, as it does after dlopen. The entries up to libc's are
-/// never unloaded, so they can be read without the lock.
+/// Gives null if the library comes after libc in the loader's list, as it does after dlopen. The entries up to libc's
+/// are never unloaded, so they can be read without the lock.
 const link_map* library_ahead_of_libc() {
   for (const link_map* object = _r_debug.r_map; object != nullptr; object = object->l_next) {
     if (object->l_ld == _DYNAMIC) return object;

@@ -29,7 +29,7 @@ constexpr auto kFunctions = std::to_array<Function>({
     {"wait4", SYS_wait4}, {"waitid", SYS_waitid}, {"syscall", -1}});
 // clang-format on
 
-/// The shared instruction's function, the two that lead to it, and the one that names the call.
+/// The frames are those of the shared instruction's function, the two that lead to it, and the one that names the call.
 constexpr int kMostFrames = 4;
 
 /// This says where libc and each of kFunctions lie. It is written once, as the library loads.

@@ -14,14 +14,14 @@
 namespace gleaner::platform {
 
 struct LibcCall {
-  /// Negative for `syscall()`, which makes any call.
+  /// This is negative for `syscall()`, which can make any call.
   long number;
   /// The function left the call to the code that cancellation points share.
   bool is_shared;
 };
 
-/// For a thread whose `context` stands at a `syscall` instruction in libc, or just after it. Empty if none of the
-/// functions that may block made the call. Safe in a signal handler.
+/// `context` must stand at a `syscall` instruction in libc, or just after it. Gives nothing if none of the functions
+/// that may block made the call. It is safe in a signal handler.
 std::optional<LibcCall> find_libc_call(const ucontext_t& context);
 
 }  // namespace gleaner::platform

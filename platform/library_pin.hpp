@@ -8,7 +8,7 @@
 
 namespace gleaner::platform {
 
-/// From now on dlclose leaves the library that holds `code` in place. May call malloc and take the loader's lock.
+/// Makes dlclose leave the library that holds `code` in place. It may call malloc and take the loader's lock.
 inline void pin_library_of(Address code) {
   dl_find_object found{};
   if (_dl_find_object(code.as(), &found) == 0 && found.dlfo_link_map->l_name[0] != '\0') {

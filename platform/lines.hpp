@@ -9,11 +9,12 @@
 
 namespace gleaner::platform {
 
-/// From the start of the file, for as long as `visit` gives true. A line is cut off after 4 KiB. False on an error.
+/// Passes each line from the start of the file, for as long as `visit` gives true. A line is cut off after 4 KiB. Gives
+/// false on an error.
 bool for_each_line(int file, FunctionRef<bool(std::string_view line)> visit);
 
-/// The number after `key` in /proc/self/status. The file is kept open, so it stays within reach after chroot.
-/// Needs the collector lock.
+/// Gives the number after `key` in /proc/self/status. The file is kept open, so it stays within reach after chroot. The
+/// caller must hold the collector lock.
 std::optional<std::uint64_t> status_number(std::string_view key);
 
 }  // namespace gleaner::platform

@@ -10,8 +10,8 @@
 namespace gleaner::platform {
 namespace {
 
-/// The symbols that may have `name`, by a DT_GNU_HASH table. After its header come a Bloom filter, the first symbol of
-/// each bucket, and each symbol's hash, whose low bit ends the bucket.
+/// Gives the symbols that may have `name`, according to a DT_GNU_HASH table. After its header come a Bloom filter, the
+/// first symbol of each bucket, and each symbol's hash, whose low bit ends the bucket.
 std::span<const Elf64_Sym> bucket_of(std::string_view name, const std::uint32_t* table, const Elf64_Sym* symbols) {
   const std::uint32_t bucket_count = table[0], first_hashed = table[1], filter_words = table[2];
   std::uint32_t hash = 5381;

@@ -12,18 +12,19 @@
 
 namespace gleaner::platform {
 
-/// Valid for as long as the object stays loaded. Unlike dlsym, nothing here allocates or looks in other objects.
+/// This is valid for as long as the object stays loaded. Unlike dlsym, nothing here allocates or looks in other
+/// objects.
 class LoadedObject {
  public:
   static std::optional<LoadedObject> containing(Address address);
-  /// In the order of loading. Only this takes the loader's lock.
+  /// Visits the objects in the order of loading. Only this function takes the loader's lock.
   static void for_each(FunctionRef<void(const LoadedObject&)> visit);
 
   [[nodiscard]] bool contains(Address address) const;
-  /// Empty if it has none.
+  /// The result is empty if the object has no such name.
   [[nodiscard]] std::string_view soname() const;
   [[nodiscard]] bool needs(std::string_view soname) const;
-  /// The code of a function that it exports. Empty if there is none.
+  /// Gives the code of a function that the object exports, or an empty range.
   [[nodiscard]] Range function(std::string_view name) const;
   /// Sets `pointer` to that function, and says whether there is one.
   template <class Function>

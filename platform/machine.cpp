@@ -33,10 +33,10 @@ void tighten(Limit& limit, std::uint64_t value) {
 /// One directory of one hierarchy under /sys/fs/cgroup.
 struct Group {
   const char* root;
-  std::string_view controllers;  // Empty for version 2.
+  std::string_view controllers;  // This is empty for version 2.
   std::string_view path;
 
-  /// The first two numbers in a file. "max", -1 and a missing file give zero.
+  /// Gives the first two numbers in a file. "max", -1 and a missing file give zero.
   [[nodiscard]] std::array<std::uint64_t, 2> numbers(const char* file) const {
     Path name;
     std::snprintf(name.data(), name.size(), "%s/sys/fs/cgroup/%.*s%.*s/%s", root, static_cast<int>(controllers.size()),
@@ -48,7 +48,7 @@ struct Group {
   }
 
   void tighten_limits(CgroupLimits& limits) const {
-    constexpr Bytes kUnlimitedFrom = Bytes{1} << 60;  // How version 1 spells it.
+    constexpr Bytes kUnlimitedFrom = Bytes{1} << 60;  // Version 1 gives a huge number for no limit.
     std::array<std::uint64_t, 2> share{};
     if (controllers.empty()) {
       tighten(limits.memory, numbers("memory.max")[0]);

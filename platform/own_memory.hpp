@@ -13,19 +13,19 @@
 
 namespace gleaner::platform {
 
-/// Zeroed, and aligned to its size rounded up to a power of two, at most a page. Untouched pages cost nothing.
-/// Null when the range is used up.
+/// Gives zeroed memory, or null when the range is used up. It is aligned to its size rounded up to a power of two, and
+/// at most to a page. Untouched pages cost nothing.
 void* try_own_allocate(Bytes size);
-/// The same, for what the runtime cannot go on without.
+/// Does the same but aborts on failure, for memory that the runtime cannot go on without.
 void* own_allocate(Bytes size);
-/// Exactly `size` zeroed bytes that are never freed, or null.
+/// Gives exactly `size` zeroed bytes that are never freed, or null.
 void* try_own_allocate_forever(Bytes size, Bytes alignment);
 void own_free(void* memory, Bytes size);
 /// Unmaps most of what is not in use, for a lower RLIMIT_AS.
 void fit_own_memory_within(Bytes limit);
-/// What is mapped of the range. Takes no lock.
+/// Gives the part of the range that is mapped, and takes no lock.
 Range own_range();
-/// For fork. It is the innermost lock.
+/// The fork handlers take this lock. It is the innermost one.
 Lock& own_memory_lock();
 
 template <class T, class... Args>
@@ -66,7 +66,7 @@ class OwnVector {
       grow(count);
     }
   }
-  /// For code that writes into reserved room itself.
+  /// This serves code that writes into reserved room itself.
   void set_end(T* end) { size_ = static_cast<std::size_t>(end - items_); }
   void clear() { size_ = 0; }
   void reset() {

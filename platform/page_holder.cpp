@@ -33,7 +33,7 @@ void carry_over(Range pages, Address expected, Address old) {
   }
 }
 
-/// False if the kernel does not say.
+/// Gives false if the kernel does not say which pages were written.
 bool for_each_written_page(Range range, FunctionRef<void(Address)> visit) {
   return pagemap::open() == nullptr && pagemap::read_private(range, [&](Range run, bool /*present*/) {
            for (Address page = run.begin; page < run.end; page += kPageBytes) visit(page);

@@ -12,14 +12,14 @@ namespace gleaner::platform {
 
 class PageHolder {
  public:
-  /// Bounds on what one call can replace.
+  /// These bound what one call can replace.
   static constexpr Bytes kMostHeld = 256_KiB, kLeastHeld = 32_KiB;
 
-  /// False if the process may not use pipes or vmsplice.
+  /// Gives false if the process may not use pipes or vmsplice.
   [[nodiscard]] bool open();
   [[nodiscard]] bool is_open() const { return reader_.get() >= 0 && writer_.get() >= 0; }
   void close();
-  /// At least kLeastHeld, once open() has succeeded.
+  /// This is at least kLeastHeld once open() has succeeded.
   [[nodiscard]] Bytes capacity() const { return capacity_; }
 
   /// `install` maps pages that hold the same as `expected` over `pages`, and says whether it did. Gives that answer.

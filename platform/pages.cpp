@@ -71,7 +71,7 @@ void populate_huge(Range range) {
 }
 
 void join_into_huge(Range range) {
-  constexpr int kCollapse = 25;  // From Linux 6.1's <asm-generic/mman-common.h>.
+  constexpr int kCollapse = 25;  // This is MADV_COLLAPSE, which came with Linux 6.1.
   // Unlike a fault, this call pays no heed to the system's setting.
   enum class Setting : std::uint8_t { unread, allowed, forbidden };
   static constinit std::atomic<Setting> setting{Setting::unread};

@@ -1,4 +1,4 @@
-// Where the loader, glibc and the sanitizers put things. Nothing here takes a lock.
+// Tells where the loader, glibc and the sanitizers put things. Nothing here takes a lock.
 #pragma once
 
 #include "platform/function_ref.hpp"
@@ -7,19 +7,19 @@
 namespace gleaner::platform {
 
 Range libc_range();
-/// The executable's `_start`.
+/// Gives the address of the executable's `_start`.
 Address program_entry();
-/// An address in the stack that the process began with, just below argv and envp.
+/// Gives an address in the stack that the process began with, just below argv and envp.
 Address initial_stack();
-/// The runtime's own image, unless it is part of the executable, and Valgrind's.
+/// Passes the segments of Valgrind's image, and those of the runtime's own unless it is part of the executable.
 void for_each_tool_segment(FunctionRef<void(Range)> visit);
-/// The terabytes of shadow memory of AddressSanitizer. Empty without it.
+/// Gives AddressSanitizer's terabytes of shadow memory, or an empty range without it.
 Range sanitizer_shadow();
 
 /// A stack that glibc mapped for a thread, as its descriptor tells.
 struct ThreadStack {
   Range guard;
-  /// Up to the descriptor, which holds the thread's result and its table of dynamic thread-locals.
+  /// This ends at the descriptor, which holds the thread's result and its table of dynamic thread-locals.
   Range frames_and_locals;
   bool exited;
 };

@@ -1,4 +1,4 @@
-// mremap across mappings that differ only in their history.
+// Carries out mremap across mappings that differ only in their history.
 //
 // Two neighbouring areas never merge into one mapping if one was first written while the other was tracked. mremap then
 // refuses to span them, though it would have worked in a process without the runtime.
@@ -18,8 +18,8 @@ struct Remap {
   Address target;
 };
 
-/// Does it one mapping at a time, and gives what the kernel would have. Empty unless `from` lies in several private
-/// mappings that are alike.
+/// Moves one mapping at a time, and gives what the kernel would have. Gives nothing unless `from` lies in several
+/// private mappings that are alike.
 std::optional<long> remap_in_pieces(Remap request, const Mappings& mappings);
 
 }  // namespace gleaner::platform

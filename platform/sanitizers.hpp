@@ -1,18 +1,19 @@
-// What the sanitizers must be told, since they see neither the heap nor the pauses. Without one, nothing here acts.
+// Tells the sanitizers about the heap and the pauses, which they cannot see. Without a sanitizer, nothing here acts.
 #pragma once
 
 #include "platform/units.hpp"
 
 namespace gleaner::platform::sanitizers {
 
-/// Once, as the library loads. LeakSanitizer then takes `scanned` for a root, and ThreadSanitizer stops checking the
-/// runtime's own calls to memcpy and the like.
+/// Call this once, as the library loads. LeakSanitizer then takes `scanned` for a root, and ThreadSanitizer stops
+/// checking the runtime's own calls to memcpy and the like.
 void announce_heap(Range whole, Range scanned);
 
-/// Set by announce_heap(), before there is a second thread.
+/// announce_heap() sets this, before there is a second thread.
 inline constinit bool has_thread_sanitizer = false;
 inline bool checks_races() { return has_thread_sanitizer; }
-/// If checks_races(): `range` is handed out anew, so no access to its earlier objects races with those that follow.
+/// Says that `range` is handed out anew, so that no access to its earlier objects races with those that follow. Call it
+/// only if checks_races().
 void forget_accesses(Range range);
 
 /// What one thread did before publish() happens before what another does after receive() on the same address.

@@ -25,7 +25,7 @@ struct Call {
   Address instruction{};
 };
 
-/// Whether the filter lets the thread go on: it allows the call, logs it, or fails it with an error.
+/// Says whether the filter lets the thread go on: it allows the call, logs it, or fails it with an error.
 bool is_harmless(std::span<const sock_filter> filter, const Call& call);
 
 /// Looks for an inherited filter. Call it once, at start-up.
@@ -33,16 +33,17 @@ void notice_inherited_filter();
 /// Obeys `filter` from now on, unless `install` then says that the kernel refused it. Takes no lock, and makes no
 /// system call afterwards.
 void obey(std::span<const sock_filter> filter, FunctionRef<bool()> install);
-/// The filter that SECCOMP_MODE_STRICT amounts to.
+/// Gives the filter that SECCOMP_MODE_STRICT amounts to.
 std::span<const sock_filter> strict_filter();
-/// That mode also takes away the time stamp counter, so reading the clock would crash. Set by obey(), for good.
+/// Strict mode also takes away the time stamp counter, so reading the clock would crash. obey() sets this, and nothing
+/// clears it.
 inline constinit std::atomic<bool> forbids_clock{false};
 
-/// Whether the process may make the call. Without an instruction, it counts as libc's.
+/// Says whether the process may make the call. A call without an instruction counts as libc's.
 bool permits(Call call);
-/// Whether glibc could start and end a thread.
+/// Says whether glibc could start and end a thread.
 bool permits_threads();
-/// Null, or the name of a call that was withheld since the last time.
+/// Gives the name of a call that was withheld since the last time, or null.
 const char* take_withheld_call();
 
 }  // namespace gleaner::platform::seccomp

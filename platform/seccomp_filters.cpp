@@ -40,7 +40,8 @@ bool holds(unsigned test, std::uint32_t left, std::uint32_t right) {
   return test == BPF_JGE ? left >= right : (left & right) != 0;
 }
 
-/// The kernel has not checked the code yet. It refuses all that ends this early, so the result is then of no account.
+/// The kernel has not checked the code yet. It will refuse any filter that makes this function stop early, so the
+/// result does not matter then.
 std::uint32_t run(std::span<const sock_filter> code, const seccomp_data& data) {
   std::uint32_t accumulator = 0;
   std::uint32_t index = 0;

@@ -18,8 +18,8 @@ namespace {
 
 using Body = FunctionRef<void()>;
 
-/// Gives the thread's id, or a negated errno. As after vfork, it borrows the caller's stack and thread-locals, and the
-/// caller sleeps until it exits. It calls `body` from below the caller's red zone.
+/// Runs `body` on a thread that has a copy of the descriptor table and borrows the caller's thread-locals. Gives the
+/// thread's id once it has exited, or a negated errno.
 long run_with_own_table(const Body& body) {
   constexpr long kFlags = CLONE_VM | CLONE_FS | CLONE_SIGHAND | CLONE_THREAD | CLONE_SYSVSEM | CLONE_VFORK;
   if (!seccomp::permits({SYS_clone, {kFlags}}) || !seccomp::permits({SYS_exit})) return -EPERM;
@@ -30,10 +30,10 @@ long run_with_own_table(const Body& body) {
 
 long with_spare_descriptor(const char* path, FunctionRef<long(int)> read) {
   long result = -EMFILE;
-  if (valgrind::is_running()) return result;  // It stops at such a clone.
+  if (valgrind::is_running()) return result;  // Valgrind aborts at such a clone.
   const SignalSet mask = set_signal_mask(~SignalSet{0});
   const long thread = run_with_own_table([&] {
-    raw_syscall(SYS_close, 0);  // The number that is under any limit.
+    raw_syscall(SYS_close, 0);  // This frees the one number that is under any limit.
     result = open_for_reading(path);
     if (result >= 0) result = read(static_cast<int>(result));
   });

@@ -11,7 +11,7 @@
 namespace gleaner::platform {
 namespace {
 
-constexpr int kMostFrames = 4096;  // About 0.1 ms.
+constexpr int kMostFrames = 4096;  // A walk of this many takes about 0.1 ms.
 
 struct Step {
   std::optional<FrameRule> rule;
@@ -20,7 +20,8 @@ struct Step {
   bool is_sure = false;
 };
 
-/// For the frame that stands at `code`. `callee` is the function that it called, or empty for an innermost frame.
+/// Works out the step from the frame that stands at `code`. `callee` is the function that it called, or is empty for an
+/// innermost frame.
 Step find_step(Address code, Range callee, const Mappings& mappings) {
   if (returns_from_signal(mappings.readable_from(code))) return {{}, true, true};
   // A call that never returns may be its function's last instruction.

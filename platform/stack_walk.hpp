@@ -19,7 +19,7 @@ namespace gleaner::platform {
 bool is_live_end(Position position, Range stack, const Mappings& mappings,
                  FunctionRef<void(const ucontext_t&)> interrupted);
 
-/// One step up the calling thread's own stack, from code in `library`. Safe in a signal handler.
+/// Takes one step up the calling thread's own stack, from code in `library`. It is safe in a signal handler.
 std::optional<Position> caller_of(Position position, Range library);
 
 }  // namespace gleaner::platform

@@ -23,7 +23,7 @@
 namespace gleaner::platform {
 namespace {
 
-/// No less than the half of the heap in which malloc blocks lie.
+/// A part is as large as the half of the heap in which malloc blocks lie.
 constexpr Bytes kPartBytes = 256_GiB;
 constexpr int kReadWrite = PROT_READ | PROT_WRITE;
 constexpr int kPrivate = MAP_PRIVATE | MAP_NORESERVE;
@@ -177,7 +177,7 @@ Bytes SwapFile::free_space() const {
 
 bool map_fresh(Range pages) {
   if (!map_at(pages, kReadWrite, kPrivate | MAP_ANONYMOUS, -1, 0)) return false;
-  prefer_huge_pages(pages, false);  // As its neighbours do, so that it merges with them.
+  prefer_huge_pages(pages, false);  // The pages merge with their neighbours only if this setting is the same.
   return true;
 }
 

@@ -12,9 +12,9 @@ namespace gleaner::platform {
 /// Tells whether a process that was forked from this one, by any means, still has a copy of its address space.
 class ForkWatch {
  public:
-  /// Forks from now on count.
+  /// Starts watching. Only later forks count.
   void start();
-  /// True also if it cannot tell.
+  /// Gives true also if it cannot tell.
   [[nodiscard]] bool has_copies();
 
  private:
@@ -35,11 +35,11 @@ class ForkWatch {
 
 class SwapFile {
  public:
-  /// Gives null, or why the folder will not do.
+  /// Gives null, or the reason why the folder cannot be used.
   const char* create(const char* folder);
-  /// For a forked child that can create none: takes a part of its parent's file that no other process uses.
+  /// Takes a part of the parent's file that no other process uses. This serves a forked child that can create no file.
   [[nodiscard]] bool take_part_of_inherited();
-  /// False in a forked child, and once the program has closed the descriptor.
+  /// Gives false in a forked child, and once the program has closed the descriptor.
   [[nodiscard]] bool is_open() const { return file_.get() >= 0; }
   [[nodiscard]] bool is_shared() { return forks_.has_copies(); }
 
@@ -56,7 +56,7 @@ class SwapFile {
 
  private:
   KeptDescriptor file_;
-  /// Where this process's part starts.
+  /// This process's part of the file starts here.
   Bytes origin_ = 0;
   ForkWatch forks_;
 };

@@ -25,7 +25,7 @@ inline bool has_prefix(std::string_view text, std::string_view prefix) {
   return text.size() >= prefix.size() && std::equal(prefix.begin(), prefix.end(), text.begin());
 }
 
-/// The number that `text` starts with, or zero.
+/// Gives the number that `text` starts with, or zero.
 template <int Base = 10>
 std::uint64_t leading_number(std::string_view text) {
   std::uint64_t number = 0;

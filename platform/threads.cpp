@@ -83,7 +83,7 @@ bool thread_is_kernel_worker(pid_t thread) {
 }
 
 bool thread_is_off_processor(pid_t thread) {
-  // The clock of a thread's processor time, which the kernel brings up to date at each reading.
+  // This clock counts a thread's processor time, and the kernel brings it up to date at each reading.
   constexpr unsigned kThreadSchedulerClock = 6;
   const auto clock = static_cast<clockid_t>((~static_cast<unsigned>(thread) << kClockKindBits) | kThreadSchedulerClock);
   timespec first{};

@@ -17,7 +17,7 @@
 #include "platform/signals.hpp"
 #include "platform/x86_64/syscall.hpp"
 
-/// glibc's clone, under the name that no wrapper takes.
+/// This is glibc's clone, under the name that no wrapper takes.
 extern "C" int plain_clone(int (*body)(void*), void* stack, int flags, void* argument, ...) asm("__clone");
 
 namespace gleaner::platform {
@@ -44,7 +44,8 @@ int become_program(void* launch_address) {
   return 1;
 }
 
-/// execve makes a child signal its end, so this process stands between. It has no such signal.
+/// A child that has called execve sends SIGCHLD when it ends. So this process, which sends no signal, stands between
+/// the child and the program.
 int wait_for_program(void* launch_address) {
   const SignalAction standard{};  // Children are not waited for while SIGCHLD is ignored.
   raw_syscall(SYS_rt_sigaction, SIGCHLD, &standard, nullptr, sizeof(SignalSet));
@@ -72,7 +73,7 @@ void share_page(Address page) {
 long send_knock(pid_t process, pid_t thread, Word token) {
   siginfo_t info{};
   info.si_signo = kStopSignal;
-  info.si_code = SI_TIMER;  // As in send_stop().
+  info.si_code = SI_TIMER;  // send_stop() says why.
   info.si_timerid = kKnockCookie;
   info.si_ptr = Address(token).as();
   return raw_syscall(SYS_rt_tgsigqueueinfo, process, thread, kStopSignal, &info);
@@ -130,7 +131,8 @@ long write_fully(long descriptor, Range bytes) {
 }
 
 int run_unnoticed(const char* const* arguments, long input, long error) {
-  // Only what the loader needs to find the program's libraries. In particular it does not run on the collector.
+  // The environment holds only what the loader needs to find the program's libraries, so the program does not run on
+  // the collector.
   constexpr std::string_view kVariable = "LD_LIBRARY_PATH";
   const std::string_view path = trusted_variable(kVariable);
   const std::array<const char*, 2> environment{path.empty() ? nullptr : path.data() - kVariable.size() - 1, nullptr};

@@ -20,15 +20,15 @@ void share_page(Address page);
 
 /// Asks a thread to call back at socket_name(token). Gives zero or a negated errno.
 long send_knock(pid_t process, pid_t thread, Word token);
-/// The token, or zero if send_knock() did not send this signal.
+/// Gives the token, or zero if send_knock() did not send this signal.
 Word knock_token(const siginfo_t& info);
 sockaddr_un socket_name(Word token);
-/// A socket on which no call waits long, or a negated errno.
+/// Connects to the tool. Gives a socket on which no call waits long, or a negated errno.
 long call_back(Word token);
-/// Whether the other end is root, or is our own user and could as well debug this process.
+/// Says whether the other end is root, or is our own user and could as well debug this process.
 bool peer_may_inspect(long socket);
 
-/// For a socket or a file. Raises no SIGPIPE and no SIGXFSZ. Gives zero or a negated errno.
+/// Writes to a socket or a file without raising SIGPIPE or SIGXFSZ. Gives zero or a negated errno.
 long write_fully(long descriptor, Range bytes);
 
 /// Runs a program on the given standard input and error, and gives its exit status, or 1. The process gets no SIGCHLD,

@@ -42,7 +42,7 @@ class Address {
   [[nodiscard]] T* as() const {
     return reinterpret_cast<T*>(value_);
   }
-  /// The word stored here, at any alignment.
+  /// Loads the word that is stored here, at any alignment.
   [[nodiscard]] Word load() const {
     Word word;
     std::memcpy(&word, as(), sizeof word);
@@ -76,7 +76,7 @@ struct Range {
   [[nodiscard]] constexpr Bytes size() const { return end - begin; }
   [[nodiscard]] constexpr bool empty() const { return begin >= end; }
   [[nodiscard]] constexpr bool contains(Address address) const { return address >= begin && address < end; }
-  /// The common part, which may be empty().
+  /// Gives the common part, which may be empty().
   [[nodiscard]] constexpr Range within(Range other) const {
     return {std::max(begin, other.begin), std::min(end, other.end)};
   }

@@ -1,4 +1,4 @@
-// Searching and rewriting byte tables 16 at a time. A table may be read up to 64 bytes past its end.
+// Searches and rewrites byte tables, 16 bytes at a time. A table may be read up to 64 bytes past its end.
 #pragma once
 
 #include <emmintrin.h>
@@ -21,7 +21,7 @@ inline constexpr unsigned kVectorBytes = sizeof(ByteVector);
 }
 inline void store_bytes(void* to, ByteVector bytes) { std::memcpy(to, &bytes, sizeof bytes); }
 inline ByteVector each(std::uint8_t value) { return ByteVector{} + static_cast<std::int8_t>(value); }
-/// One bit per lane of a comparison.
+/// Gives one bit for each lane of a comparison.
 inline unsigned lanes(ByteVector matches) {
   return static_cast<unsigned>(_mm_movemask_epi8(std::bit_cast<__m128i>(matches)));
 }
@@ -65,7 +65,7 @@ struct BytePattern {
 
   [[nodiscard]] constexpr bool matches(std::uint8_t byte) const { return (byte & mask) == value; }
   [[nodiscard]] ByteVector matches(ByteVector bytes) const { return (bytes & each(mask)) == each(value); }
-  /// One bit for each of the first `count` bytes, or of the first 64.
+  /// Gives one bit for each of the first `count` bytes, or of the first 64.
   [[nodiscard]] std::uint64_t find(const std::uint8_t* bytes, unsigned count) const {
     std::uint64_t found = 0;
     for (unsigned at = 0; at < 64; at += kVectorBytes) {

@@ -14,7 +14,8 @@ inline constexpr Bytes kRedZone = 128;
 
 using CallArguments = std::array<Word, 6>;
 
-/// Where a thread stands while it is in a call. The assembly depends on the layout of this and the next type.
+/// This records where a thread stands while it is in a call. frames.cpp depends on the layout of this and the next
+/// type.
 struct CallSite {
   CallArguments arguments;
   Word rbx, rbp, r12, r13, r14, r15;
@@ -27,7 +28,7 @@ struct CallSite {
 
 /// A system call that the stop signal broke off, with every register of the code that made it.
 struct BrokenCall {
-  /// What the call returned, and what redirect() was given.
+  /// These are what the call returned, and what redirect() was given.
   long result;
   Word request;
   std::array<Word, 32> vectors;

@@ -72,7 +72,7 @@ asm(R"(
   ret
   end_function gleaner_call_on_stack
 
-  # Called from a function's first instruction, so the stack is aligned on entry. The function is in r11.
+  # This is called from a function's first instruction, so the stack is aligned on entry. The function is in r11.
   begin_function gleaner_call_keeping_arguments
   push_each r11, r9, r8, rcx, rdx, rsi, rdi, rax
   call *%r11
@@ -109,7 +109,7 @@ asm(R"(
   ret
   end_function gleaner_call_in_region
 
-  # Entered with no call, from the middle of a function: rcx is where to go back to, and the red zone is in use.
+  # This is entered from the middle of a function, with no call. rcx says where to go back to. The red zone is in use.
   # Only rax, rcx and r11 may change, as in a system call. Clearing rcx marks the result as final.
   begin_function gleaner_broken_call_frame
   .cfi_personality 0x1b, gleaner_region_personality

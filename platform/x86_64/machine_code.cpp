@@ -21,7 +21,7 @@ bool starts_with(Code code, Code start) {
 }
 unsigned register_field(std::uint8_t modrm) { return (modrm >> 3U) & 7U; }
 
-/// Where an instruction leads that ends `code` with a displacement.
+/// Gives the target of the instruction that ends `code` with a displacement.
 template <class Displacement>
 Address destination(Code code) {
   Displacement distance = 0;
@@ -29,7 +29,7 @@ Address destination(Code code) {
   return Address::of(code.data()) + code.size() + static_cast<Bytes>(distance);
 }
 
-/// Where a linkage stub at `entry` jumps to, if it is one.
+/// Gives the target of the linkage stub at `entry`, or null if there is no stub.
 Address follow_stub(Address entry, const Mappings& mappings) {
   constexpr Bytes kLongest = 11;
   constexpr std::array<std::uint8_t, 4> kEndBranch{0xf3, 0x0f, 0x1e, 0xfa};
@@ -42,7 +42,7 @@ Address follow_stub(Address entry, const Mappings& mappings) {
   return mappings.readable_from(slot).size() >= sizeof(Word) ? Address(slot.load()) : Address();
 }
 
-/// Whether a call to `entry` can end up in `callee` with no frame between them.
+/// Says whether a call to `entry` can end up in `callee` with no frame between them.
 bool may_lead_to(Address entry, Range callee, const Mappings& mappings, int jumps) {  // NOLINT(misc-no-recursion)
   if (const Address linked = follow_stub(entry, mappings); linked && !callee.contains(entry)) entry = linked;
   if (callee.contains(entry)) return true;
@@ -64,7 +64,7 @@ bool may_lead_to(Address entry, Range callee, const Mappings& mappings, int jump
 
 bool is_readable(Address address) { return pagemap::can_read(address.down(sizeof(Word))); }
 
-/// The length of the first instruction, if it is a plain move that leaves rax alone. Otherwise zero.
+/// Gives the length of the first instruction if it is a plain move that leaves rax alone, and otherwise zero.
 std::size_t harmless_length(Code code) {
   const unsigned rex = (code[0] & 0xf0U) == 0x40 ? code[0] : 0;
   const std::size_t at = rex != 0 ? 1 : 0;

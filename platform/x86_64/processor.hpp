@@ -1,8 +1,6 @@
 // Single instructions that C++ has no word for, and the features of the processor.
 #pragma once
 
-#include <cstdint>
-
 #include "platform/units.hpp"
 
 namespace gleaner::platform {
@@ -12,15 +10,6 @@ inline void spin_pause() { __builtin_ia32_pause(); }
 
 /// Takes a write fault on the byte's page. It changes nothing, even if another thread is writing the same byte.
 inline void touch_for_writing(Address byte) { asm volatile("lock orb $0, %0" : "+m"(*byte.as<char>()) : : "cc"); }
-
-// These two change a word of the calling thread's in one instruction, so its own signal handlers cannot lose an update.
-// They are not atomic for other threads.
-inline void set_bits_signal_safely(volatile std::uint32_t& word, std::uint32_t bits) {
-  asm volatile("orl %1, %0" : "+m"(word) : "ir"(bits) : "memory");
-}
-inline void clear_bits_signal_safely(volatile std::uint32_t& word, std::uint32_t bits) {
-  asm volatile("andl %1, %0" : "+m"(word) : "ir"(~bits) : "memory");
-}
 
 // These two may be called before constructors have run.
 inline bool has_avx2() {

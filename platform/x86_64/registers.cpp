@@ -21,7 +21,8 @@ bool is_in_system_call(const ucontext_t& context) {
 }
 
 bool has_protection_keys() {
-  // cpuid is slow in a virtual machine. Relaxed: every thread works out the same answer.
+  // The answer is kept because cpuid is slow in a virtual machine. It is relaxed, since every thread works out the
+  // same.
   static constinit std::atomic<int> known{-1};
   if (known.load(std::memory_order_relaxed) < 0) {
     unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
@@ -76,7 +77,7 @@ void append_derived_registers(const ucontext_t& context, Range heap, OwnVector<W
 }
 
 std::array<Range, 2> vector_registers(const ucontext_t& context) {
-  // The fxsave area, whose spare bytes say how much of the xsave area follows its header.
+  // The frame starts with an fxsave area, whose spare bytes say how much of the xsave area follows its header.
   constexpr Bytes kLegacyBegin = 32, kLegacyEnd = 416, kMagicAt = 464, kSizeAt = 480, kExtendedBegin = 576;
   constexpr std::uint32_t kMagic = 0x46505853;
   if (valgrind::is_running()) return {Range::sized(Address::of(&context), valgrind::kSignalFrameBytes)};

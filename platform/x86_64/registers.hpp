@@ -1,4 +1,4 @@
-// What a stopped thread's registers may point to, and the register that guards protection keys.
+// Lists what a stopped thread's registers may point to, and sets the register that guards protection keys.
 #pragma once
 
 #include <ucontext.h>
@@ -11,12 +11,12 @@
 
 namespace gleaner::platform {
 
-/// Where a thread stands.
+/// This records where a thread stands.
 struct Position {
   Address code;
   Address stack;
-  Address frame;  // rbp, whatever it is used for.
-  /// At any instruction, and not at a call.
+  Address frame;  // This is rbp, whatever it is used for.
+  /// The thread may stand at any instruction, and not only at a call.
   bool interrupted;
 
   static Position of(const ucontext_t& context, bool interrupted);
@@ -25,11 +25,12 @@ struct Position {
   bool operator==(const Position&) const = default;
 };
 
-/// For a thread that stands at a call.
+/// Appends the registers that matter for a thread that stands at a call.
 void append_saved_registers(const ucontext_t& context, OwnVector<Word>& words);
-/// For an interrupted thread: every register, and the addresses in `heap` that optimised code could work out from them.
+/// Appends every register of an interrupted thread, and the addresses in `heap` that optimised code could work out from
+/// them.
 void append_derived_registers(const ucontext_t& context, Range heap, OwnVector<Word>& words);
-/// The x87, vector and extended registers in a signal frame.
+/// Finds the x87, vector and extended registers in a signal frame.
 std::array<Range, 2> vector_registers(const ucontext_t& context);
 
 /// Lets the calling thread use every protection key, and gives the value for restore_protection_keys().

@@ -12,8 +12,8 @@ namespace gleaner::platform {
 using SyscallArguments = std::array<long, 6>;
 
 inline long unguarded_syscall(long number, const SyscallArguments& values) {
-  // Copied first: any call after a register is set, such as a sanitizer's or an unoptimised operator[], would clobber
-  // it.
+  // The values are copied first. Any call made after a register is set, such as a sanitizer's or an unoptimised
+  // operator[], would clobber it.
   const long first = values[0], second = values[1], third = values[2];
   const long fourth = values[3], fifth = values[4], sixth = values[5];
   register long r10 asm("r10") = fourth;

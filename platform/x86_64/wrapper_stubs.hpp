@@ -38,9 +38,9 @@
                "call gleaner_call_keeping_arguments\n" \
                "jmp *gleaner_next_" #name "(%rip)\n")
 
-/// For syscall. Jumps to `handler` for the numbers that the 512 bytes of `table` mark, and to libc for the others. A
-/// clone that shares memory or changes stacks returns twice through one frame, so it must not get another. clone3
-/// (435) has its flags and its stack at offsets 0 and 40 of a structure of at least 64 bytes.
+/// Defines syscall(). It jumps to `handler` for the numbers that the 512 bytes of `table` mark, and to libc for the
+/// others. A clone that shares memory or changes stacks returns twice through one frame, so it must not get another.
+/// clone3 (435) has its flags and its stack at offsets 0 and 40 of a structure of at least 64 bytes.
 #define GLEANER_SYSCALL_STUB(table, handler) \
   GLEANER_STUB(syscall, \
                "cmpq $512, %rdi\n" \
