@@ -16,6 +16,7 @@ extern "C" [[gnu::visibility("default")]] long* initial_stack asm("__libc_stack_
 namespace gleaner::platform {
 namespace {
 
+/// A version may follow this.
 constexpr std::string_view kLibraryName = "libgleaner.so";
 
 /// This avoids getenv, which programs such as bash replace with a version that is not ready yet.
@@ -40,7 +41,8 @@ bool depends_on_library(const link_map& object) {
   if (!names) return false;
   if (names.value() < object.l_addr) names += object.l_addr;  // The loader leaves read-only tables unrelocated.
   for (const Elf64_Dyn* entry = object.l_ld; entry->d_tag != DT_NULL; ++entry) {
-    if (entry->d_tag == DT_NEEDED && file_name((names + entry->d_un.d_val).as<char>()) == kLibraryName) return true;
+    if (entry->d_tag == DT_NEEDED && file_name((names + entry->d_un.d_val).as<char>()).starts_with(kLibraryName))
+      return true;
   }
   return false;
 }

@@ -86,7 +86,7 @@ std::string_view LoadedObject::soname() const {
 
 bool LoadedObject::needs(std::string_view soname) const {
   return std::ranges::any_of(dynamic_, [&](const Elf64_Dyn& entry) {
-    return entry.d_tag == DT_NEEDED && text_at(entry.d_un.d_val) == soname;
+    return entry.d_tag == DT_NEEDED && text_at(entry.d_un.d_val).starts_with(soname);
   });
 }
 

@@ -23,6 +23,7 @@ class LoadedObject {
   [[nodiscard]] bool contains(Address address) const;
   /// The result is empty if the object has no such name.
   [[nodiscard]] std::string_view soname() const;
+  /// Says whether it depends directly on any version of that library.
   [[nodiscard]] bool needs(std::string_view soname) const;
   /// Gives the code of a function that the object exports, or an empty range.
   [[nodiscard]] Range function(std::string_view name) const;

@@ -2,7 +2,7 @@
 
 #include <libunwind.h>
 
-/// Exported for those who supply their own accessors, but declared in no installed header.
+/// libunwind exports this for those who supply their own accessors, but declares it in no installed header.
 extern "C" int UNW_OBJ(dwarf_search_unwind_table)(unw_addr_space_t, unw_word_t, unw_dyn_info_t*, unw_proc_info_t*, int,
                                                   void*);
 
@@ -16,7 +16,7 @@ struct RegisterName {
   int in_context;
   bool callee_saved;
 };
-/// By libunwind's numbers.
+/// The registers are in the order of libunwind's numbers.
 constexpr std::array<RegisterName, UNW_X86_64_RIP + 1> kRegisters{{
     {"rax", REG_RAX, false},
     {"rdx", REG_RDX, false},
@@ -42,7 +42,7 @@ struct Remote {
   Symbols& symbols;
   const wire::Thread& thread;
 
-  /// A segment of the file that is loaded at `address`, and the file's bytes from its start.
+  /// Finds a segment of the file that is loaded at `address`, and gives the file's bytes from its start.
   template <class Wanted>
   std::optional<Capture::Memory> find_segment(Address address, Wanted wanted) const {
     const Symbols::Module* module = symbols.module_at(address);
@@ -86,7 +86,7 @@ int read_remote_register(unw_addr_space_t, unw_regnum_t number, unw_word_t* valu
 
 int find_remote_procedure(unw_addr_space_t space, unw_word_t code, unw_proc_info_t* procedure, int needs_rules,
                           void* remote) {
-  // The start of .eh_frame_hdr as linkers write it. Pairs of four-byte offsets follow.
+  // This is the start of .eh_frame_hdr as linkers write it. Pairs of four-byte offsets follow.
   struct Index {
     std::array<std::uint8_t, 4> formats;
     std::int32_t frames;
@@ -128,7 +128,8 @@ void leave_out_runtime(Symbols& symbols, Walk& walk) {
   std::vector<std::optional<std::size_t>> numbers;
   for (const Frame& frame : walk.frames) {
     const Symbols::Module* module = symbols.module_at(frame.code);
-    const bool is_ours = module != nullptr && module->path.ends_with("/libgleaner.so") && &frame != &walk.frames.back();
+    const bool is_ours =
+        module != nullptr && module->path.find("/libgleaner.so") != std::string::npos && &frame != &walk.frames.back();
     numbers.push_back(is_ours ? std::nullopt : std::optional(kept.size()));
     is_ours ? walk.in_runtime.push_back(frame.stack) : kept.push_back(frame);
   }
