@@ -115,7 +115,9 @@ ThreadHeap& own_heap_with_cursors() {
 
 void account(ThreadHeap& thread, Bytes upcoming) {
   if (thread.unaccounted != 0) ledger.used_bytes += std::exchange(thread.unaccounted, 0);
-  if (thread.granted != thread.credit) ledger.allocated_bytes += static_cast<Bytes>(thread.granted - thread.credit);
+  const auto allocated = static_cast<Bytes>(thread.granted - thread.credit);
+  if (allocated != 0) ledger.allocated_bytes += allocated;
+  thread.allocated_lately += allocated;
   // The verifier wants to hear of every malloc.
   const Bytes credit = options.verify               ? 0
                        : options.collect_every != 0 ? std::min(kCredit, options.collect_every / 4)
@@ -123,9 +125,14 @@ void account(ThreadHeap& thread, Bytes upcoming) {
   thread.credit = thread.granted = static_cast<std::int64_t>(std::min(credit, sites::most_credit(thread)));
 }
 
-void drop_all_runs() {
-  for (ThreadHeap* thread : heaps) drop_runs(*thread);
+unsigned drop_all_runs() {
+  unsigned busy = 0;
+  for (ThreadHeap* thread : heaps) {
+    drop_runs(*thread);
+    busy += std::exchange(thread->allocated_lately, 0) >= kCredit ? 1 : 0;
+  }
   for_each_class([](SlotClass& slot_class) { slot_class.current = kNoBlock; });
+  return busy;
 }
 
 void drop_all_caches() {

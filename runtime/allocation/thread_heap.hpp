@@ -70,6 +70,8 @@ struct ThreadHeap {
   std::int64_t granted = -1;
   /// Not yet added to the ledger's `used_bytes`.
   Bytes unaccounted = 0;
+  /// What it has added to the ledger's `allocated_bytes` since its runs were last dropped.
+  Bytes allocated_lately = 0;
   std::array<Reserve, detail::size_classes> reserves{};
   /// Objects with destructors that it has made since it was last paced.
   unsigned unpaced = 0;
@@ -100,8 +102,9 @@ ThreadHeap& own_heap_with_cursors();
 /// Adds what the thread has allocated to the ledger, and gives it new credit: more if it asks for big blocks.
 void account(ThreadHeap& thread, Bytes upcoming = 0);
 
-/// In a pause. The unused slots of runs stay young and unreached, so the next sweep frees them.
-void drop_all_runs();
+/// Takes every thread's runs away, in a pause. Their unused slots stay young and unreached, so the next sweep frees
+/// them. Gives the number of threads that have allocated 64 KiB or more since the last call.
+unsigned drop_all_runs();
 /// In a pause that is followed by a sweep, which frees the cached slots.
 void drop_all_caches();
 

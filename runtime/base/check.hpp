@@ -23,6 +23,7 @@ inline constexpr int kCheckLevel = 0;
 namespace check_detail {
 
 [[gnu::tls_model("initial-exec")]] inline constinit thread_local bool has_collector_lock = false;
+[[gnu::tls_model("initial-exec")]] inline constinit thread_local bool is_collector_thread = false;
 /// Only the thread that stops the world writes this. Its helpers are ordered after it by the job that they take.
 inline constinit std::atomic<bool> is_world_stopped{false};
 
@@ -42,6 +43,10 @@ inline bool is_in_pause() { return check_detail::is_world_stopped.load(std::memo
 inline void set_in_pause(bool stopped) { check_detail::is_world_stopped.store(stopped, std::memory_order_relaxed); }
 
 inline bool is_in_no_stop() { return gate.depth != 0; }
+
+/// Whether a pause could stop this thread here, in which case it must hold none of the runtime's locks.
+inline bool can_be_stopped() { return !is_in_no_stop() && !check_detail::is_collector_thread; }
+inline void set_is_collector_thread(bool is_one) { check_detail::is_collector_thread = is_one; }
 
 }  // namespace gleaner::runtime
 

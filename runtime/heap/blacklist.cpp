@@ -56,6 +56,16 @@ std::uint64_t find(Address first, Bytes slot_size, unsigned count) {
   return listed;
 }
 
+void for_each_new(FunctionRef<void(Address)> visit) {
+  for (const Row& row : rows) {
+    for (const std::atomic<Word>& place : row) {
+      const Word entry = place.load(std::memory_order_relaxed);
+      if (entry != 0 && entry >> kEpochShift == static_cast<std::uint16_t>(sweep_epoch))
+        visit(heap.base + (entry & kAddressMask));
+    }
+  }
+}
+
 bool has_any(BlockIndex block) {
   bool any = false;
   for_each_in(Range::sized(heap.start_of(block), kBlockBytes), [&](Address) { any = true; });

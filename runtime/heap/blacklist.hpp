@@ -16,5 +16,7 @@ void add(Address address);
 /// A bit for each of the `count` slots from `first` on that is listed. They lie in one block, and are at most 64.
 std::uint64_t find(Address first, Bytes slot_size, unsigned count);
 bool has_any(BlockIndex block);
+/// Passes the entries that were added since the last whole-heap sweep began.
+void for_each_new(FunctionRef<void(Address)> visit);
 
 }  // namespace gleaner::runtime::blacklist

@@ -294,16 +294,18 @@ bool can_shrink(Range run) {
   return chunk_at(run.begin) != nullptr;
 }
 
-void give_back(Range run) {
+void give_back(std::span<const Range> runs) {
   const Locked guard(lock);
-  add(in_use, -run.size());
-  if (Chunk* chunk = chunk_at(run.begin)) {
-    chunk->make_spare(chunk->index_of(run.begin), chunk->index_of(run.end));
-    add(spare_bytes, run.size());
-    if (run.size() >= kHugeObject) platform::prefer_huge_pages(run, false);  // Or the mappings would multiply.
-  } else {
-    release_with_tables(run);
-    arenas[half_of(run.begin)].free(run.begin);
+  for (const Range run : runs) {
+    add(in_use, -run.size());
+    if (Chunk* chunk = chunk_at(run.begin)) {
+      chunk->make_spare(chunk->index_of(run.begin), chunk->index_of(run.end));
+      add(spare_bytes, run.size());
+      if (run.size() >= kHugeObject) platform::prefer_huge_pages(run, false);  // Or the mappings would multiply.
+    } else {
+      release_with_tables(run);
+      arenas[half_of(run.begin)].free(run.begin);
+    }
   }
 }
 

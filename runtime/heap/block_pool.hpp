@@ -4,6 +4,8 @@
 // A huge page can take milliseconds to fault in, so an allocator that outruns populate_ahead() gets small pages.
 #pragma once
 
+#include <span>
+
 #include "platform/function_ref.hpp"
 #include "runtime/heap/heap_map.hpp"
 
@@ -29,7 +31,8 @@ Run take(Use use, Bytes size, Bytes alignment, Bytes limit);
 Run extend(Range run, Bytes size, Bytes limit);
 /// Whether the end of the run may be given back alone.
 bool can_shrink(Range run);
-void give_back(Range run);
+void give_back(std::span<const Range> runs);
+inline void give_back(Range run) { give_back({&run, 1}); }
 /// Blocks of this size stay taken, and no longer count as in use. take_back() counts them again.
 void set_aside(Bytes size);
 void take_back(Bytes size);

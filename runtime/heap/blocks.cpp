@@ -2,6 +2,7 @@
 
 #include "platform/own_memory.hpp"
 #include "platform/pages.hpp"
+#include "runtime/base/check.hpp"
 #include "runtime/base/ledger.hpp"
 #include "runtime/base/options.hpp"
 #include "runtime/heap/lost_blocks.hpp"
@@ -179,11 +180,19 @@ LargeObject resize_large(const Slot& slot, Bytes size) {
   return {resized, dirty.within(resized.range())};
 }
 
-void release_block(BlockIndex index) {
-  lost_blocks::forget(index);
-  const BlockSpan span = clear_tables(index);
-  if (!swap_space::vacate(span)) block_pool::give_back(heap.range(span));
+void EmptyBlocks::add(BlockIndex block) {
+  lost_blocks::forget(block);
+  const BlockSpan span = clear_tables(block);
+  if (swap_space::vacate(span)) return;
+  if (count_ == runs_.size()) flush();
+  runs_[count_++] = heap.range(span);
 }
+
+void EmptyBlocks::flush() {
+  if (count_ != 0) block_pool::give_back({runs_.data(), std::exchange(count_, 0)});
+}
+
+void release_block(BlockIndex index) { EmptyBlocks().add(index); }
 
 void set_block_aside(BlockIndex index) {
   const Slots slots = heap.slots_of(index);
@@ -219,23 +228,35 @@ Slots restore_block(BlockIndex index, SlotClass& slot_class, Bytes size, Functio
 void unlist(BlockIndex index) {
   Block& block = heap.blocks[index];
   if (block.list == 0) return;
-  (block.previous != kNoBlock ? heap.blocks[block.previous].next : class_of(index).lists[block.list - 1]) = block.next;
+  SlotClass& slot_class = class_of(index);
+  const unsigned level = block.list - 1U;
+  (block.previous != kNoBlock ? heap.blocks[block.previous].next : slot_class.lists[level]) = block.next;
+  if (slot_class.lists[level] == kNoBlock)
+    slot_class.listed_levels = static_cast<std::uint8_t>(slot_class.listed_levels & ~(1U << level));
   if (block.next != kNoBlock) heap.blocks[block.next].previous = block.previous;
   block.list = 0;
 }
 
 void relist(BlockIndex index) {
+  EmptyBlocks empty;
+  relist(index, empty);
+}
+
+void relist(BlockIndex index, EmptyBlocks& empty) {
   Block& block = heap.blocks[index];
   SlotClass& slot_class = class_of(index);
+  GLEANER_CHECK(is_swept(index), "only a swept block is listed");
+  GLEANER_CHECK(block.free_slots <= slot_class.slots_per_block, "a block has no more free slots than slots");
   const unsigned taken = slot_class.slots_per_block - block.free_slots;
   const unsigned level = taken * kFillLevels / slot_class.slots_per_block;
   if (taken != 0 && block.list == level + 1) return;
   unlist(index);
   if (taken == 0) {
-    release_block(index);
+    empty.add(index);
   } else if (level < kFillLevels) {
     block.list = static_cast<std::uint8_t>(level + 1);
     block.previous = kNoBlock;
+    slot_class.listed_levels = static_cast<std::uint8_t>(slot_class.listed_levels | 1U << level);
     block.next = std::exchange(slot_class.lists[level], index);
     if (block.next != kNoBlock) heap.blocks[block.next].previous = index;
   }

@@ -27,8 +27,30 @@ void set_block_aside(BlockIndex block);
 /// Undoes that. `fill` writes the states, and `size` is that of a slot.
 Slots restore_block(BlockIndex block, SlotClass& slot_class, Bytes size, FunctionRef<void(SlotState*)> fill);
 
+/// Gathers blocks that have become empty, and gives them to the pool under one lock when it is full or destroyed.
+class EmptyBlocks {
+ public:
+  EmptyBlocks() {}  // NOLINT(modernize-use-equals-default): the union would delete a defaulted one.
+  EmptyBlocks(const EmptyBlocks&) = delete;
+  EmptyBlocks& operator=(const EmptyBlocks&) = delete;
+  ~EmptyBlocks() { flush(); }
+
+  /// Does what release_block() does, but for the last step.
+  void add(BlockIndex block);
+
+ private:
+  void flush();
+
+  union {
+    /// The union leaves these uninitialised, since most of these objects stay empty.
+    std::array<Range, 32> runs_;
+  };
+  std::size_t count_ = 0;
+};
+
 /// Files the block by its `free_slots`: on a list, on none if it is full, and back to the pool if it is empty.
 void relist(BlockIndex block);
+void relist(BlockIndex block, EmptyBlocks& empty);
 void unlist(BlockIndex block);
 /// The fullest listed block below `fill_limit`, which stays listed, or kNoBlock.
 BlockIndex fullest_block(const SlotClass& slot_class, unsigned fill_limit);

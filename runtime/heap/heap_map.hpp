@@ -91,6 +91,7 @@ inline constexpr std::uint8_t kYoung = 1;
 inline constexpr std::uint8_t kAllocatedIn = 2;
 /// Above these: the size class plus one, if free() may take its fast path.
 inline constexpr unsigned kClassShift = 2;
+inline constexpr std::uint8_t kClassMask = 0xfc;
 }  // namespace block_flag
 
 enum class Half : std::uint8_t { scanned, pointer_free };

@@ -49,7 +49,7 @@ const Type* add_type(Type description, Bytes slot_size) {
     added.lock = &class_locks[added.id % class_locks.size()].lock;
     added.slot_size = slot_size <= detail::largest_slot ? slot_size : 0;
     added.slots_per_block = added.is_large() ? 1 : static_cast<unsigned>(kBlockBytes / slot_size);
-    added.lists.fill(kNoBlock);
+    added.clear_lists();
     added.current = kNoBlock;
     classes[added.id] = &added;
   }

@@ -57,6 +57,8 @@ struct SlotClass {
   /// Its place in the set.
   unsigned size_class;
   std::array<BlockIndex, kFillLevels> lists;
+  /// A bit for each of those lists that is not empty. Allocators read it without the lock, as a hint.
+  Relaxed<std::uint8_t> listed_levels;
   /// The block that threads are sharing out, and its first slot that none has claimed.
   BlockIndex current;
   unsigned next_slot;
@@ -64,6 +66,10 @@ struct SlotClass {
   std::atomic<bool> hides_pointers;
 
   [[nodiscard]] bool is_large() const { return slot_size == 0; }
+  void clear_lists() {
+    lists.fill(kNoBlock);
+    listed_levels = 0;
+  }
 };
 
 inline constexpr std::size_t kArrayClasses = detail::size_classes + 1;

@@ -4,6 +4,7 @@
 #include "platform/own_memory.hpp"
 #include "platform/process_layout.hpp"
 #include "platform/x86_64/valgrind.hpp"
+#include "runtime/base/check.hpp"
 #include "runtime/threads/program_signals.hpp"
 
 namespace gleaner::runtime {
@@ -120,6 +121,7 @@ void set_own_role(ThreadRole role) {
   // In a NoStop this would wait for the lock while a pause held it and waited for this thread.
   const platform::Locked guard(registry_lock);
   this_thread->role = role;
+  set_is_collector_thread(role == ThreadRole::collector);
 }
 
 bool is_borrowed_process() {

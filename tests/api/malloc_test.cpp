@@ -33,7 +33,7 @@ TEST(Malloc, TheLibraryServesTheWholeFamily) {
                            "memalign", "valloc", "pvalloc", "malloc_usable_size", "malloc_trim"}) {
     Dl_info found{};
     ASSERT_NE(dladdr(dlsym(RTLD_DEFAULT, name), &found), 0);
-    EXPECT_THAT(found.dli_fname, testing::EndsWith("libgleaner.so")) << name;
+    EXPECT_THAT(found.dli_fname, testing::HasSubstr("/libgleaner.so")) << name;
   }
 }
 

@@ -59,8 +59,6 @@ bool includes_upward(std::string_view path, std::string_view line) {
   line.remove_prefix(kInclude.size());
   const Layer* from = layer_of(path);
   const Layer* to = layer_of(line.starts_with("gleaner/") ? "include/" : line);
-  // The collectors still call the log directly.
-  if (path.starts_with("collectors/") && line.starts_with("inspect/")) return false;
   return from == nullptr || to == nullptr || (to != from && to->rank >= from->rank);
 }
 

@@ -22,7 +22,8 @@ void load_options() {
   options.workers = 4;
 }
 
-constinit thread_local Gate gate{};
+// No thread is ever stopped here, so each counts as being in a NoStop.
+constinit thread_local Gate gate{1, 0};
 void attend_on_entry() {}
 void attend_on_exit() {}
 void run_as_collector(FunctionRef<void()> body) { body(); }

@@ -11,6 +11,7 @@
 
 #include "collectors/phases/marker.hpp"
 #include "runtime/allocation/explicit_blocks.hpp"
+#include "runtime/base/check.hpp"
 #include "runtime/heap/sweep.hpp"
 #include "runtime/references/destructors.hpp"
 #include "runtime/references/references.hpp"
@@ -79,6 +80,7 @@ class Mutator {
 
 void trace(collectors::Marker& marker, std::span<Mutator> mutators) {
   finish_sweep();
+  set_in_pause(true);
   const std::size_t per_task = 10;
   marker.run({.workers = 4}, mutators.size() * kHeld / per_task, [&](collectors::Tracer& tracer, std::size_t task) {
     const std::span held(mutators[task % kThreads].held);
@@ -94,6 +96,7 @@ void trace(collectors::Marker& marker, std::span<Mutator> mutators) {
   drop_all_runs();
   drop_all_caches();
   begin_sweep();
+  set_in_pause(false);
 }
 
 TEST(Tables, SurviveThreads) {
