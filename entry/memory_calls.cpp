@@ -10,6 +10,7 @@
 #include <cstdarg>
 #include <tuple>
 
+#include "collectors/collections/snapshot_coverage.hpp"
 #include "collectors/control/driver.hpp"
 #include "collectors/phases/cards.hpp"
 #include "entry/libc.hpp"
@@ -74,6 +75,22 @@ long remap(Range range, const Arguments& arguments) {
   return result;
 }
 
+bool is_fork_advice(int advice) {
+  return advice == MADV_DONTFORK || advice == MADV_DOFORK || advice == MADV_WIPEONFORK || advice == MADV_KEEPONFORK;
+}
+
+/// The NoStop keeps a snapshot from coming between the advice and the note of it.
+long advise_on_forks(const Arguments& arguments) {
+  if (const std::optional<long> result = entry::call_beside_swapper(SYS_madvise, arguments)) {
+    collectors::note_fork_advice();
+    return *result;
+  }
+  const NoStop no_stop;
+  const long result = call_kernel(SYS_madvise, arguments);
+  collectors::note_fork_advice();
+  return result;
+}
+
 std::optional<long> prepare_for_call(long number, const Arguments& arguments) {
   const Range range = range_of(arguments[0], arguments[1]);
   switch (number) {
@@ -91,6 +108,7 @@ std::optional<long> prepare_for_call(long number, const Arguments& arguments) {
     case SYS_madvise:
       // Markers cannot be lifted for a pause. Programs take this answer for an older kernel's, and use mprotect.
       if (static_cast<int>(arguments[2]) == kInstallGuardMarkers && touches_heap(range)) return -EINVAL;
+      if (is_fork_advice(static_cast<int>(arguments[2]))) return advise_on_forks(arguments);
       return {};
     case SYS_mremap:
       before_losing_access(range);
@@ -99,6 +117,7 @@ std::optional<long> prepare_for_call(long number, const Arguments& arguments) {
       const Range claimed = platform::write_tracker::range_claimed_by_ioctl(
           static_cast<Word>(arguments[1]), Address(static_cast<Word>(arguments[2])).as());
       if (claimed.empty()) return {};
+      collectors::note_own_userfaultfd();
       if (touches_heap(claimed)) stop_tracking_heap("the program gave part of the heap to its own userfaultfd");
       return call_untracked(claimed, number, arguments);
     }

@@ -20,7 +20,7 @@ bool is_planted_as_missed(const runtime::Root& root) {
   return runtime::options.fault == runtime::Fault::missed_root && root.kind != runtime::RootKind::mapping;
 }
 
-bool may_reclaim(const Event& event, runtime::RootScope scope) {
+bool may_reclaim(const Event& event, std::optional<runtime::RootScope> scope) {
   return event.kind != EventKind::skipped && event.kind != EventKind::inspection &&
          scope != runtime::RootScope::cycle_start;
 }
@@ -35,7 +35,7 @@ bool announce_to_embedder() {
 
 constinit Hazards hazards{};
 
-Pause::Pause(Event& event, const char* name, runtime::RootScope scope)
+Pause::Pause(Event& event, const char* name, std::optional<runtime::RootScope> scope)
     : event_(event),
       name_(name),
       announced_(may_reclaim(event, scope) && announce_to_embedder()),
@@ -49,7 +49,9 @@ Pause::Pause(Event& event, const char* name, runtime::RootScope scope)
   for (const runtime::StoppedThread& thread : runtime::stopped_threads())
     runtime::adopt_stack(platform::stack_pointer(*thread.context));
   protection_keys_ = runtime::allow_protected_reads();
-  const runtime::RootSet found = runtime::open_roots(scope, heap.range());
+  if (!scope) return;
+  has_roots_ = true;
+  const runtime::RootSet found = runtime::open_roots(*scope, heap.range());
   failure_ = found.failure;
   if (failure_ == nullptr && may_reclaim(event, scope)) failure_ = runtime::embedder().refusal();
   if (failure_ == nullptr && announced_) {
@@ -83,7 +85,7 @@ Pause::Pause(Event& event, const char* name, runtime::RootScope scope)
   hazards.large_roots |= root_bytes_ >= 64_MiB;
 }
 
-std::size_t Pause::share_count() const { return stopped_ ? share_ends.size() : 0; }
+std::size_t Pause::share_count() const { return stopped_ && has_roots_ ? share_ends.size() : 0; }
 
 void Pause::for_each_in_share(std::size_t share, FunctionRef<void(Range)> visit) const {
   if (!stopped_) return;

@@ -23,7 +23,10 @@ extern constinit Hazards hazards;
 
 class Pause {
  public:
-  Pause(Event& event, const char* name, runtime::RootScope scope);
+  /// For a pause that ends a trace which needs no second look at the roots.
+  static constexpr std::nullopt_t kWithoutRoots = std::nullopt;
+
+  Pause(Event& event, const char* name, std::optional<runtime::RootScope> scope);
   ~Pause() { end(); }
   Pause(const Pause&) = delete;
   Pause& operator=(const Pause&) = delete;
@@ -32,6 +35,7 @@ class Pause {
   [[nodiscard]] const char* failure() const { return failure_; }
   [[nodiscard]] Instant start() const { return start_; }
   [[nodiscard]] std::span<const runtime::Root> roots() const { return roots_; }
+  [[nodiscard]] bool has_roots() const { return has_roots_; }
   [[nodiscard]] Bytes root_bytes() const { return root_bytes_; }
 
   /// The roots, in shares of similar size for the workers. Neighbouring ranges overlap by a word.
@@ -54,6 +58,7 @@ class Pause {
   Instant start_;
   const char* failure_;
   bool stopped_;
+  bool has_roots_ = false;
   std::uint32_t protection_keys_ = 0;
   std::span<const runtime::Root> roots_;
   Bytes root_bytes_ = 0;

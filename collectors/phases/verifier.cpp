@@ -106,9 +106,7 @@ class SimpleTrace {
                   static_cast<int>(holder.size()), holder.data(), source ? *source.state : 0);
 }
 
-}  // namespace
-
-void verify_trace(const Pause& pause, Trace trace, bool exact) {
+void verify(FunctionRef<void(SimpleTrace&)> trace_roots, Trace trace, bool exact) {
   platform::BytePattern lost = unreached_by(trace);
   const char* what = "a reachable object was not marked";
   const auto check = [&](Address where, const Slot& target) {
@@ -124,7 +122,7 @@ void verify_trace(const Pause& pause, Trace trace, bool exact) {
     return false;
   };
   SimpleTrace simple(check);
-  simple.from(pause);
+  trace_roots(simple);
 
   lost = dead_after(trace);
   what = "an object that a destructor or a malloc block needs would be freed";
@@ -139,6 +137,19 @@ void verify_trace(const Pause& pause, Trace trace, bool exact) {
       simple.from(slot.range(), type.has(detail::unaligned));
     });
   });
+}
+
+}  // namespace
+
+void verify_trace(const Pause& pause, Trace trace, bool exact) {
+  if (pause.has_roots()) verify([&](SimpleTrace& simple) { simple.from(pause); }, trace, exact);
+}
+
+void verify_snapshot(std::span<const Range> roots) {
+  const auto trace_roots = [&](SimpleTrace& simple) {
+    for (const Range root : roots) simple.from(root, true);
+  };
+  verify(trace_roots, Trace::whole, true);
 }
 
 void verify_moves(const Pause& pause) {

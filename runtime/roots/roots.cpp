@@ -7,6 +7,7 @@
 #include "platform/mappings.hpp"
 #include "platform/pagemap.hpp"
 #include "platform/pages.hpp"
+#include "platform/process_copy.hpp"
 #include "platform/process_layout.hpp"
 #include "platform/sync.hpp"
 #include "platform/write_tracker.hpp"
@@ -58,9 +59,6 @@ constinit bool is_open = false;
 constinit bool saw_native_aio = false;
 /// A thread that sets it does so before it uses the ring, and the pause that reads it has stopped that thread.
 constinit Relaxed<bool> saw_io_uring;
-
-/// Under leaks=swap a missed pointer to a malloc block costs a page fault at most.
-bool may_miss_roots() { return options.leaks == LeakPolicy::swap && !has_collected_types(); }
 
 /// A ring in the program's own memory shows only as a descriptor. Where leaks are judged, every whole-heap trace looks.
 /// Otherwise looking gets a small share of the time, since syscall() reports most such rings.
@@ -286,7 +284,8 @@ const char* list_outside_heap(RootScope scope, Range objects) {
   shared_listed.clear();
   partly_absent.clear();
   heap.for_each_mapping([](Range part) { foreign.add(part); });
-  for (const Range range : {platform::own_range(), platform::sanitizer_shadow()}) foreign.add(range);
+  for (const Range range : {platform::own_range(), platform::shared_pages(), platform::sanitizer_shadow()})
+    foreign.add(range);
   platform::for_each_tool_segment([](Range segment) { foreign.add(segment); });
   // No trace sees a block that is swapped out, so a page of it that the program has written since is a root.
   if (!may_miss_roots()) foreign.remove(swap_space::backed());
@@ -337,6 +336,8 @@ void open_proc_files() {
   pagemap::open();
   platform::status_number("Threads");
 }
+
+bool may_miss_roots() { return options.leaks == LeakPolicy::swap && !has_collected_types(); }
 
 bool uses_native_aio() { return saw_native_aio; }
 

@@ -53,6 +53,8 @@ const platform::Mappings& open_mappings();
 bool for_each_mapping_in_detail(Range range, FunctionRef<void(const platform::Mapping&, bool is_plain)> visit);
 /// Opens what pauses read in /proc, for a process that is about to lose sight of it.
 void open_proc_files();
+/// Whether a missed pointer costs a page fault at most, as one to a malloc block does under leaks=swap.
+bool may_miss_roots();
 /// Whether a pause has found a context of io_setup.
 bool uses_native_aio();
 /// The program has made an io_uring that has no mapping. Needs no lock.
