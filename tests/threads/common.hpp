@@ -12,7 +12,7 @@
 
 namespace gleaner::test {
 
-/// A field of a thread's status file.
+/// Reads a field of a thread's status file.
 inline std::string task_status(pid_t thread, const std::string& label) {
   std::ifstream status("/proc/self/task/" + std::to_string(thread) + "/status");
   std::string word;
@@ -22,7 +22,7 @@ inline std::string task_status(pid_t thread, const std::string& label) {
   return word;
 }
 
-/// Goes up whenever the thread is woken and sleeps again.
+/// The result goes up whenever the thread is woken and sleeps again.
 inline std::string times_slept(pid_t thread) { return task_status(thread, "voluntary_ctxt_switches:"); }
 
 /// Runs `body`, and waits until it sleeps.
@@ -34,20 +34,20 @@ class Sleeper {
           body();
         }) {
     while (id_ == 0) usleep(100);
-    settle();
+    wait_until_asleep();
   }
 
-  void settle() const {
+  void wait_until_asleep() const {
     for (std::string seen; task_status(id_, "State:") != "S" || std::exchange(seen, times_slept(id_)) != seen;) {
       usleep(2000);
     }
   }
 
-  /// Whether a collection left it asleep.
+  /// Says whether a collection left it asleep.
   [[nodiscard]] bool sleeps_through_collection() const {
     const std::string before = times_slept(id_);
     collect_fully();
-    settle();
+    wait_until_asleep();
     return times_slept(id_) == before;
   }
 

@@ -92,11 +92,11 @@ TEST(SafeRegion, IsLeftForAHandlerAndEnteredAgain) {
   Sleeper sleeper([] { safe_region([] { await_unseen(pipe); }); });
   pthread_kill(sleeper.handle(), SIGUSR1);
   while (!handling) usleep(100);
-  sleeper.settle();
+  sleeper.wait_until_asleep();
   EXPECT_FALSE(sleeper.sleeps_through_collection());
   in_handler.post();
   while (handling) usleep(100);
-  sleeper.settle();
+  sleeper.wait_until_asleep();
   EXPECT_TRUE(sleeper.sleeps_through_collection());
   pipe.post();
   signal(SIGUSR1, previous);
@@ -118,7 +118,7 @@ TEST(SafeRegion, BlockingCallsAreRegions) {
     changed.wait(lock, [&] { return done; });
   });
   for (const Sleeper* sleeper : {&polling, &joining, &waiting}) {
-    sleeper->settle();
+    sleeper->wait_until_asleep();
     EXPECT_TRUE(sleeper->sleeps_through_collection());
   }
   pipe.post();
@@ -137,7 +137,7 @@ TEST(SafeRegion, AThreadBlockedInsideLibcIsWokenOnlyOnce) {
     EXPECT_TRUE(held->intact());
   });
   collect_fully();
-  sleeper.settle();
+  sleeper.wait_until_asleep();
   EXPECT_TRUE(sleeper.sleeps_through_collection());
   EXPECT_EQ(destroyed, 0);
   mutex.unlock();
