@@ -1,10 +1,11 @@
 // An unmodified C program with known leaks. The first argument picks how it behaves, and the second is its exit status.
-#include <pthread.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+#include "on_thread.h"
 
 void* volatile sink;
 void* still_reachable;
@@ -48,12 +49,6 @@ static volatile uintptr_t hidden;
 static void* hide(void* unused) {
   hidden = ~(uintptr_t)malloc(200);
   return unused;
-}
-
-static void on_thread(void* (*work)(void*)) {
-  pthread_t thread;
-  pthread_create(&thread, NULL, work, NULL);
-  pthread_join(thread, NULL);
 }
 
 static void close_streams(void) {

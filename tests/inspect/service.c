@@ -2,7 +2,6 @@
 // the number of requests. It then waits for the end of its input.
 #include <linux/filter.h>
 #include <linux/seccomp.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,6 +9,8 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+#include "on_thread.h"
 
 #define APART __attribute__((noinline))
 
@@ -120,12 +121,6 @@ static void* load(void* unused) {
   if (requests > 0) sink = make_name();
   sink = NULL;
   return unused;
-}
-
-static void on_thread(void* (*work)(void*)) {
-  pthread_t thread;
-  pthread_create(&thread, NULL, work, NULL);
-  pthread_join(thread, NULL);
 }
 
 static void forbid_opening(void) {

@@ -7,17 +7,13 @@ import os from 'node:os';
 import path from 'node:path';
 import readline from 'node:readline';
 
-export const build = path.resolve(process.argv[2]);
+const [build, sources] = process.argv.slice(2).map((folder) => path.resolve(folder));
 export const command = `${build}/bin/gleaner`;
 export const subject = `${build}/tests/inspect/inspect_subject`;
-export const leaker = `${build}/tests/inspect/inspect_leaker`;
-export const service = `${build}/tests/inspect/inspect_service`;
-export const linkedService = `${build}/tests/inspect/inspect_linked_service`;
 export const isRoot = process.getuid() === 0;
 
 const children = [];
 const top = fs.mkdtempSync(path.join(os.tmpdir(), 'gleaner-'));
-fs.chmodSync(top, 0o755);
 process.on('exit', () => {
   for (const child of children) child.kill('SIGKILL');
   fs.rmSync(top, { recursive: true, force: true, maxRetries: 3 });
@@ -62,26 +58,16 @@ export async function start(t, [program, ...words], extra = {}) {
         child.stdin.end();
         assert.deepEqual(await ended, [0, null]);
       };
-      return { pid: child.pid, said, finish, ended };
+      return { pid: child.pid, said, finish };
     }
     said.push(line);
   }
   assert.fail(`${program} ended before it was ready: ${await ended}`);
 }
 
-export function status(pid, field) {
-  return fs.readFileSync(`/proc/${pid}/status`, 'utf8').match(new RegExp(`^${field}:\\s*(.*)`, 'm'))[1];
-}
-
-export async function until(condition) {
-  for (const deadline = Date.now() + 30_000; !condition(); await new Promise((wake) => setTimeout(wake, 2))) {
-    assert.ok(Date.now() < deadline, `never: ${condition}`);
-  }
-}
-
 /** "file:line" of the source line that ends in the comment LINE:name. */
 export function place(file, name) {
-  const lines = fs.readFileSync(new URL(file, import.meta.url), 'utf8').split('\n');
+  const lines = fs.readFileSync(`${sources}/${file}`, 'utf8').split('\n');
   return `${file}:${lines.findIndex((line) => line.endsWith(`LINE:${name}`)) + 1}`;
 }
 

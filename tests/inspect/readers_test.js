@@ -1,4 +1,4 @@
-// The log, the trace, the profile and the report page, each before an independent reader.
+// A pprof reader judges the profile, and Chromium the report page.
 import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import test from 'node:test';
@@ -51,30 +51,6 @@ test('the profile follows objects that move, and drops those that die', async (t
 });
 
 const eventsIn = (file) => JSON.parse(fs.readFileSync(file, 'utf8')).traceEvents;
-
-test('the trace is whole while the program runs, and its slices nest', async (t) => {
-  const trace = `${scratch()}/trace.json`;
-  const { pid, ended } = await start(t, [subject, 'age'], { options: `collect_every=1m,trace=${trace}` });
-  process.kill(pid, 'SIGKILL');
-  await ended;
-  const slices = eventsIn(trace).filter((event) => event.ph === 'X').sort((a, b) => a.ts - b.ts || b.dur - a.dur);
-  assert.ok(slices.length > 100);
-  const open = {};
-  for (const slice of slices) {
-    const outer = (open[slice.tid] = (open[slice.tid] ?? []).filter((end) => end > slice.ts + 0.002));
-    assert.ok(outer.every((end) => slice.ts + slice.dur <= end + 0.002), JSON.stringify(slice));
-    outer.push(slice.ts + slice.dur);
-  }
-});
-
-test('processes share a trace, and the next run replaces it', () => {
-  const trace = `${scratch()}/trace.json`;
-  const starts = () => eventsIn(trace).filter((event) => event.name === 'start').length;
-  gleaner('run', '--trace', trace, '--', 'sh', '-c', '/bin/true; /bin/true; exit 0');
-  assert.equal(starts(), 3);
-  gleaner('run', '--trace', trace, '--', '/bin/true');
-  assert.equal(starts(), 1);
-});
 
 test('the report shows the run, advises, and treats names as text', async () => {
   const folder = scratch();
