@@ -32,7 +32,7 @@ endforeach()
 
 # These tests are in JavaScript, since they need DevTools' parser, a pprof reader or Chromium. Node.js looks for packages
 # beside a script, so the scripts are copied into the build folder and the packages are installed there.
-file(GLOB scripts CONFIGURE_DEPENDS *.js package*.json)
+file(GLOB scripts CONFIGURE_DEPENDS *.js package*.json .npmrc)
 foreach(script IN LISTS scripts)
   configure_file(${script} ${CMAKE_CURRENT_BINARY_DIR} COPYONLY)
 endforeach()
