@@ -148,7 +148,7 @@ TEST_F(Generations, WeakMapValuesThatMoveDuringACycleAreKept) {
 }
 
 TEST(Untracked, EveryCollectionTakesTheWholeHeap) {
-  if (passes_alone("tracking=off")) return;
+  if (passes_alone("tracking=off,snapshots=off")) return;
   const Link* list = make_list(100'000);
   provoke(&statistics::full_collections, 3);
   EXPECT_EQ(stats().young_collections + stats().concurrent_cycles, 0U);

@@ -137,7 +137,7 @@ TEST(StaleWords, TheAllocatorLeavesNoneInTheDeadStack) {
 }
 
 TEST(Statistics, ReclaimedBytesNeverWrap) {
-  if (passes_alone("tracking=off")) return;
+  if (passes_alone("tracking=off,snapshots=off")) return;
   Link* list = nullptr;
   while (stats().full_collections < 3) {
     list = gc_new<Link>(list);
