@@ -21,8 +21,8 @@ HeapState HeapCollections::state(Bytes upcoming, Bytes upcoming_young) const {
       .occupancy = occupancy + upcoming + std::max<Bytes>(ledger.extra_weight, external_growth_),
       .eden_used = saturating_sub(used + ledger.extra_weight, used_after_) + upcoming_young,
       .allocated_since_whole_heap = saturating_sub(ledger.allocated_bytes, allocated_after_whole_),
-      .young_is_possible =
-          policy_.generational() && (cycle_ == nullptr || cycle_->allows_young()) && !whole_heap_.must_unmark,
+      .young_is_possible = policy_.generational() && (cycle_ == nullptr || cycle_->allows_young()) &&
+                           !whole_heap_.must_unmark && runtime::embedder().allows_young(),
       .cycle_is_possible = !hazards.guarded_heap && !whole_heap_.must_unmark && !runtime::embedder().needs_one_pause(),
       .cycle_is_marking = cycle_ != nullptr,
       .may_move = may_move(),
@@ -169,7 +169,8 @@ void HeapCollections::work_on_regions(const Limit& limit) {
 }
 
 bool HeapCollections::has_work() const {
-  return cycle_ != nullptr || whole_heap_.sweeping || region_step_ != RegionStep::none || chores_.has_work() || snapshot_.has_leftovers();
+  return cycle_ != nullptr || whole_heap_.sweeping || region_step_ != RegionStep::none || chores_.has_work() ||
+         snapshot_.has_leftovers();
 }
 
 Cycle::Next HeapCollections::next() const {
