@@ -59,6 +59,7 @@ Address allocate_explicit_large(SlotClass& slot_class, Bytes size, Bytes alignme
 
 void free_slot(const Slot& slot, SlotClass& slot_class) {
   ledger.used_bytes -= slot.size;
+  if (slot_class.type->is_explicit()) freed_by_this_thread += slot.size;
   {
     const Locked guard(*slot_class.lock);
     slot_state::store(*slot.state, slot_state::kFree);

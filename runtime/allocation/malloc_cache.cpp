@@ -47,6 +47,7 @@ void free_cached(std::span<CachedSlot> slots) {
     slots = slots.first(left);
   }
   ledger.used_bytes -= freed;
+  freed_by_this_thread += freed;
 }
 
 /// Frees the `count` slots that have been in the bin longest.

@@ -9,6 +9,9 @@ namespace gleaner::runtime {
 /// false, and only the start of a small block is.
 extern constinit Relaxed<bool> scrub_wholly;
 
+/// The running total of what this thread's frees have taken off the bytes in use.
+[[gnu::tls_model("initial-exec")]] inline constinit thread_local Bytes freed_by_this_thread = 0;
+
 /// Zeroes a small block if `wholly`, and else its first 64 bytes, with no branch on a size that may be random.
 [[gnu::always_inline]] inline Address scrub(Address start, Bytes size, bool wholly) {
   constexpr Bytes kAlways = 64;

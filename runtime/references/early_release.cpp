@@ -19,12 +19,6 @@ constinit List young_list, old_list;
 /// The large blocks that destructors have freed since the last whole-heap trace, and that have not been released.
 constinit Relaxed<Bytes> unreleased;
 
-/// The next collection is due when the heap has grown from what the last one left, so these bytes count as growth.
-void count_as_gone(Bytes size, Trace trace) {
-  ledger.extra_weight += size;
-  if (trace == Trace::whole) ledger.released_since_trace += size;
-}
-
 List& list_of(Trace trace) { return trace == Trace::young ? young_list : old_list; }
 
 bool is_sweep_over() {
@@ -89,6 +83,11 @@ void forget(Trace trace) {
   old_list.allowed = false;
   ledger.released_since_trace = 0;
   unreleased = 0;
+}
+
+void count_as_gone(Bytes size, Trace trace) {
+  ledger.extra_weight += size;
+  if (trace == Trace::whole) ledger.released_since_trace += size;
 }
 
 void note_large_free(Bytes size) { unreleased += size; }

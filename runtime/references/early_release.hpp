@@ -15,6 +15,10 @@ void add(Trace trace, std::span<const SlotSet> doomed);
 /// The sweep has ended, so every destructor that may read those slots is in the queue.
 void allow(Trace trace);
 
+/// These bytes have been freed, though the last trace counted them as kept. The next collection is due when the heap
+/// has grown from what that trace left, so they count as growth.
+void count_as_gone(Bytes size, Trace trace);
+
 /// A destructor has freed a large block. If that was not doomed, it was counted as live, and brings the next trace
 /// nearer.
 void note_large_free(Bytes size);
