@@ -1,6 +1,7 @@
 // GC_malloc and its relatives.
 
 #include <pthread.h>
+#include <sys/mman.h>
 
 #include <bit>
 #include <cerrno>
@@ -12,11 +13,13 @@
 namespace gleaner::libgc {
 namespace {
 
-/// GC_malloc_many hands out about this much.
-constexpr Bytes kBatchBytes = 4_KiB;
+/// Uncollectable objects below this size are fetched several at a time.
+constexpr Bytes kLargestStocked = 1_KiB;
+/// Boehm has size classes up to this size.
+constexpr int kLargestInSizeMap = 2048;
 constexpr int kAttempts = 3;
 
-/// Made when it is first needed, as a pointer-free object.
+/// A thread makes its lists when it first needs them, as a pointer-free object.
 constinit thread_local FreeLists* free_lists = nullptr;
 constinit thread_local bool is_exiting = false;
 
@@ -36,84 +39,94 @@ void on_thread_exit(void* /*lists*/) {
   return free_lists != nullptr;
 }
 
-bool has_free_lists() { return free_lists != nullptr || make_free_lists(); }
+bool has_free_lists() { return !settings.has_no_free_lists && (free_lists != nullptr || make_free_lists()); }
+
+/// Lets code run from all the blocks up to this object's. The inline path takes further objects only from that block.
+void make_executable(Object object) {
+  // The heap keeps scanned objects far from the others. The allocation lock guards these.
+  static constinit std::array<Range, 2> executable{};
+  const AllocationLocked locked;
+  Range& done = executable[layout_of(object.kind) == abi::Layout::scanned ? 0 : 1];
+  const Range blocks{object.start.down(detail::block_bytes), object.range().end.up(detail::block_bytes)};
+  if (blocks.within(done) == blocks) return;
+  done = done.empty() ? blocks : Range{std::min(done.begin, blocks.begin), std::max(done.end, blocks.end)};
+  if (mprotect(done.begin.as(), done.size(), PROT_READ | PROT_WRITE | PROT_EXEC) != 0)
+    fail("GC_set_pages_executable: the system refuses to make the heap executable");
+}
+
+/// The runtime has closed the inline path to get here. It stays closed while leaks are sought.
+[[gnu::noinline]] void catch_up() {
+  if (!connection.finds_leaks) connection.inline_limit = detail::largest_slot;
+  abi::gleaner_libgc_catch_up();
+}
 
 [[gnu::noinline]] void* allocate_slowly(Kind kind, Bytes bytes, Bytes alignment, std::size_t cursor) {
   ensure_started();
+  if (connection.inline_limit.load(std::memory_order_relaxed) == 0) catch_up();
   // The collections before a failure may have found objects that wait only for their finalizers.
-  for (int attempt = 0; attempt == 0 || (attempt < kAttempts && runtime_link.finalizations_ready != 0); ++attempt) {
+  for (int attempt = 0; attempt == 0 || (attempt < kAttempts && connection.finalizations_ready != 0); ++attempt) {
     attend();
-    if (void* object = gleaner_libgc_allocate(kind, saturating_sub(bytes, unneeded_spare), alignment, cursor))
-      return object;
+    void* object = gleaner_libgc_allocate(kind, saturating_sub(bytes, settings.unneeded_spare), alignment, cursor);
+    if (object == nullptr) continue;
+    if (settings.executable) make_executable(abi::gleaner_libgc_find(object));
+    return object;
   }
   warn("GC Warning: out of memory for an object of %lu bytes\n", bytes);
   errno = ENOMEM;
   return GC_oom_fn(bytes);
 }
 
-/// The path of gc_new_array, after a look at what the thread has freed.
-template <Kind Wanted>
-[[gnu::always_inline]] inline void* allocate_inline(Bytes bytes) {
-  const Bytes last_byte = bytes - unneeded_spare;
-  if (last_byte >= detail::largest_slot) [[unlikely]] {
-    return allocate_slowly(Wanted, bytes, detail::smallest_slot, 0);
+/// Takes the path of gc_new_array, after a look at what the thread has freed. The kind is a collectable one.
+[[gnu::always_inline]] inline void* allocate_inline(Kind kind, Bytes bytes) {
+  const Bytes last_byte = bytes - settings.unneeded_spare;
+  if (last_byte >= connection.inline_limit.load(std::memory_order_relaxed)) [[unlikely]] {
+    return allocate_slowly(kind, bytes, detail::smallest_slot, 0);
   }
   const unsigned size_class = detail::class_above[last_byte / detail::smallest_slot];
-  if (free_lists != nullptr) [[unlikely]] {
-    if (void* object = free_lists->pop(Wanted, size_class)) return object;
+  if (kind <= Kind::scanned && free_lists != nullptr) [[unlikely]] {
+    if (void* object = free_lists->pop(kind, size_class)) return object;
   }
   const std::size_t cursor =
-      __atomic_load_n(&runtime_link.types[static_cast<unsigned>(Wanted)].first_class, __ATOMIC_RELAXED) + size_class;
+      __atomic_load_n(&connection.types[number_of(kind)].first_class, __ATOMIC_RELAXED) + size_class;
   if (void* slot = nullptr; detail::take_slot(cursor, detail::slot_sizes[size_class], slot)) [[likely]] {
     return slot;
   }
-  return allocate_slowly(Wanted, bytes, detail::smallest_slot, cursor);
+  return allocate_slowly(kind, bytes, detail::smallest_slot, cursor);
 }
 
-void* allocate_many(Bytes bytes) {
-  void* first = allocate_inline<Kind::scanned>(bytes);
-  void* last = first;
-  // Only the first may fail with a call to the out-of-memory function, so the rest come from the thread's run.
-  const Bytes last_byte = saturating_sub(bytes, unneeded_spare);
-  if (first == nullptr || last_byte >= kBatchBytes) return first;
-  const unsigned size_class = detail::class_above[last_byte / detail::smallest_slot];
-  const Bytes slot_size = detail::slot_sizes[size_class];
-  const std::size_t cursor = runtime_link.types[static_cast<unsigned>(Kind::scanned)].first_class + size_class;
-  for (Bytes taken = slot_size; taken < kBatchBytes; taken += slot_size) {
-    void* next = nullptr;
-    if (!detail::take_slot(cursor, slot_size, next)) {
-      // Short runs are joined, and a long one is not broken into.
-      next = taken < kBatchBytes / 4 ? gleaner_libgc_allocate(Kind::scanned, last_byte, 1, cursor) : nullptr;
-      if (next == nullptr) break;
-    }
-    *static_cast<void**>(last) = next;
-    last = next;
-  }
-  return first;
+/// Only a mark procedure or a root procedure can keep a list alive whose first words are not scanned. A program that
+/// has neither gets such objects one at a time.
+bool may_make_lists(Kind kind) {
+  return !is_uncollectable(kind) && !connection.finds_leaks &&
+         (layout_of(kind) == abi::Layout::scanned || has_procedural_kinds() || has_root_procedure());
 }
 
-/// Boehm numbers its built-in kinds as we do.
-Kind kind_numbered(int number) {
-  if (number < 0 || number >= static_cast<int>(Kind::foreign)) fail("custom kinds of object are not supported");
-  return static_cast<Kind>(number);
+void allocate_list(Kind kind, Bytes bytes, void** list) {
+  void* first = allocate(kind, bytes);
+  // The out-of-memory function may have supplied any memory.
+  if (may_make_lists(kind) && abi::gleaner_libgc_find(first).kind == kind && !settings.executable)
+    return abi::gleaner_libgc_extend_list(first, list);
+  if (first != nullptr) *static_cast<void**>(first) = nullptr;
+  *list = first;
 }
 
 void* allocate_counted(Kind kind, Bytes bytes, Bytes alignment) {
   void* object = allocate_slowly(kind, bytes, alignment, 0);
-  if (kind >= Kind::uncollectable) count_by_hand(0, 0, abi::gleaner_libgc_find(object).size);
+  if (is_uncollectable(kind)) count_by_hand(0, 0, abi::gleaner_libgc_find(object).size);
   return object;
 }
 
 [[gnu::noinline]] void* allocate_uncollectables(Bytes bytes) {
   void* first = allocate_counted(Kind::uncollectable, bytes, detail::smallest_slot);
-  if (first != nullptr && bytes < kBatchBytes / 4 && has_free_lists())
-    free_lists->stock_uncollectables(saturating_sub(bytes, unneeded_spare));
+  if (first != nullptr && bytes < kLargestStocked && !settings.executable && has_free_lists())
+    free_lists->stock_uncollectables(saturating_sub(bytes, settings.unneeded_spare));
   return first;
 }
 
 /// libgccpp sends every `new` here.
 [[gnu::always_inline]] inline void* allocate_uncollectable(Bytes bytes) {
-  if (const Bytes last_byte = bytes - unneeded_spare; last_byte < detail::largest_slot && free_lists != nullptr) {
+  if (const Bytes last_byte = bytes - settings.unneeded_spare;
+      last_byte < detail::largest_slot && free_lists != nullptr) {
     if (void* object = free_lists->pop_uncollectable(detail::class_above[last_byte / detail::smallest_slot]))
       return object;
   }
@@ -126,16 +139,18 @@ void* reallocate(void* old, Bytes bytes) {
     platform::warn("invalid GC_realloc(%p): no object from libgc.so.1 starts there; it fails", old);
     return nullptr;
   }
-  const Bytes last_byte = saturating_sub(bytes, unneeded_spare);
+  const Bytes last_byte = saturating_sub(bytes, settings.unneeded_spare);
   Bytes size = object.size;
-  const bool fits = last_byte < size && (bytes >= size / 2 || size <= 4 * detail::smallest_slot);
+  const bool fits =
+      last_byte < size && !is_typed(object.kind) && (bytes >= size / 2 || size <= 4 * detail::smallest_slot);
   if (fits || (object.kind <= Kind::scanned && abi::gleaner_libgc_resize(old, last_byte))) {
     // What a later growth uncovers must be zero. Only a large object changes its size here, and then it is exact.
     if (!fits) size = abi::gleaner_libgc_find(old).size;
     if (object.kind != Kind::pointer_free) std::memset((object.start + bytes).as(), 0, size - bytes);
     return old;
   }
-  void* moved = allocate(object.kind, bytes);
+  // A typed object's descriptor says nothing of a new size, so the copy is scanned whole.
+  void* moved = allocate(is_typed(object.kind) ? Kind::scanned : object.kind, bytes);
   if (moved == nullptr) return nullptr;
   std::memcpy(moved, old, std::min(bytes, size));
   release(old);
@@ -143,7 +158,7 @@ void* reallocate(void* old, Bytes bytes) {
 }
 
 char* duplicate(const char* text, Bytes length) {
-  auto* copy = static_cast<char*>(allocate_inline<Kind::pointer_free>(length + 1));
+  auto* copy = static_cast<char*>(allocate_inline(Kind::pointer_free, length + 1));
   if (copy == nullptr) return nullptr;
   copy[length] = '\0';
   return static_cast<char*>(std::memcpy(copy, text, length));
@@ -151,12 +166,9 @@ char* duplicate(const char* text, Bytes length) {
 
 }  // namespace
 
-constinit Bytes unneeded_spare = 0;
-
 void* allocate(Kind kind, Bytes bytes, Bytes alignment) {
   if (alignment <= detail::smallest_slot) {
-    if (kind == Kind::scanned) return allocate_inline<Kind::scanned>(bytes);
-    if (kind == Kind::pointer_free) return allocate_inline<Kind::pointer_free>(bytes);
+    if (!is_uncollectable(kind)) return allocate_inline(kind, bytes);
     if (kind == Kind::uncollectable) return allocate_uncollectable(bytes);
   }
   return allocate_counted(kind, bytes, alignment);
@@ -172,21 +184,21 @@ void release(void* pointer) {
     if (pushed != FreeLists::Pushed::no_room) return;
   }
   detail::gleaner_free(pointer);
-  count_by_hand(object.size, 0, object.kind >= Kind::uncollectable ? -Bytes{object.size} : 0);
+  count_by_hand(object.size, 0, is_uncollectable(object.kind) ? -Bytes{object.size} : 0);
 }
 
 void flush_counts() {
   if (free_lists != nullptr) free_lists->flush_counts();
 }
 
-GLEANER_EXPORT void* GC_malloc(Bytes bytes) { return allocate_inline<Kind::scanned>(bytes); }
-GLEANER_EXPORT void* GC_malloc_atomic(Bytes bytes) { return allocate_inline<Kind::pointer_free>(bytes); }
+GLEANER_EXPORT void* GC_malloc(Bytes bytes) { return allocate_inline(Kind::scanned, bytes); }
+GLEANER_EXPORT void* GC_malloc_atomic(Bytes bytes) { return allocate_inline(Kind::pointer_free, bytes); }
 GLEANER_EXPORT void* GC_malloc_uncollectable(Bytes bytes) { return allocate_uncollectable(bytes); }
 GLEANER_EXPORT void* GC_malloc_atomic_uncollectable(Bytes bytes) {
   return allocate(Kind::uncollectable_pointer_free, bytes);
 }
 
-// These promise the collector something that it has no use for.
+// With these the program promises something that our collector has no use for.
 GLEANER_EXPORT [[gnu::alias("GC_malloc")]] void* GC_malloc_ignore_off_page(Bytes);
 GLEANER_EXPORT [[gnu::alias("GC_malloc")]] void* GC_malloc_stubborn(Bytes);
 GLEANER_EXPORT [[gnu::alias("GC_malloc_atomic")]] void* GC_malloc_atomic_ignore_off_page(Bytes);
@@ -198,32 +210,15 @@ GLEANER_EXPORT [[gnu::alias("GC_generic_malloc")]] void* GC_generic_or_special_m
 GLEANER_EXPORT [[gnu::alias("GC_generic_malloc")]] void* GC_malloc_kind(Bytes, int);
 GLEANER_EXPORT [[gnu::alias("GC_generic_malloc")]] void* GC_malloc_kind_global(Bytes, int);
 
-GLEANER_EXPORT void* GC_malloc_many(Bytes bytes) { return allocate_many(bytes); }
-/// The caller has counted the spare byte. Pointer-free objects come singly, since nothing would keep the rest of a
-/// list.
+GLEANER_EXPORT void* GC_malloc_many(Bytes bytes) {
+  void* list = nullptr;
+  allocate_list(Kind::scanned, bytes, &list);
+  return list;
+}
+/// The caller has counted the spare byte.
 GLEANER_EXPORT void GC_generic_malloc_many(Bytes bytes, int kind, void** list) {
   ensure_started();
-  bytes = saturating_sub(bytes + unneeded_spare, 1);
-  *list = kind_numbered(kind) == Kind::scanned ? allocate_many(bytes) : GC_generic_malloc(bytes, kind);
-}
-
-// Typed objects are scanned whole, so a descriptor says only whether there is any pointer.
-GLEANER_EXPORT Word GC_make_descriptor(const Word* bitmap, std::size_t bits) {
-  for (std::size_t bit = 0; bit < bits; ++bit) {
-    if ((bitmap[bit / 64] >> bit % 64 & 1) != 0) return bits * sizeof(Word);
-  }
-  return 0;
-}
-GLEANER_EXPORT void* GC_malloc_explicitly_typed(Bytes bytes, Word descriptor) {
-  if (descriptor != 0) return GC_malloc(bytes);
-  void* object = GC_malloc_atomic(bytes);
-  return object != nullptr ? std::memset(object, 0, bytes) : nullptr;
-}
-GLEANER_EXPORT
-[[gnu::alias("GC_malloc_explicitly_typed")]] void* GC_malloc_explicitly_typed_ignore_off_page(Bytes, Word);
-GLEANER_EXPORT void* GC_calloc_explicitly_typed(std::size_t count, Bytes size, Word descriptor) {
-  Bytes bytes = 0;
-  return GC_malloc_explicitly_typed(__builtin_mul_overflow(count, size, &bytes) ? ~Bytes{0} : bytes, descriptor);
+  allocate_list(kind_numbered(kind), saturating_sub(bytes + settings.unneeded_spare, 1), list);
 }
 
 GLEANER_EXPORT void* GC_memalign(Bytes alignment, Bytes bytes) {
@@ -256,6 +251,19 @@ GLEANER_EXPORT void* GC_base(void* pointer) {
 }
 GLEANER_EXPORT int GC_is_heap_ptr(const void* pointer) { return abi::gleaner_libgc_find(pointer) ? 1 : 0; }
 GLEANER_EXPORT Bytes GC_size(const void* object) { return abi::gleaner_libgc_find(object).size; }
+GLEANER_EXPORT Bytes GC_get_size_map_at(int bytes) {
+  if (bytes < 0 || bytes > kLargestInSizeMap) return ~Bytes{0};
+  const Bytes last_byte = saturating_sub(static_cast<Bytes>(bytes), settings.unneeded_spare);
+  return detail::slot_sizes[detail::class_above[last_byte / detail::smallest_slot]];
+}
+/// Prints the objects that the calling thread has freed and will use again. No other list of free objects exists.
+GLEANER_EXPORT void GC_print_free_list(int number, Bytes granules) {
+  const Kind kind = kind_numbered(number);
+  if (free_lists == nullptr || kind > Kind::uncollectable || granules - 1 >= detail::class_above.size()) return;
+  const AllocationLocked locked;
+  free_lists->for_each(kind, detail::class_above[granules - 1],
+                       [](Address object) { GC_printf("Free object at %p\n", object.as()); });
+}
 GLEANER_EXPORT int GC_get_kind_and_size(const void* pointer, Bytes* size) {
   const Object object = abi::gleaner_libgc_find(pointer);
   if (size != nullptr) *size = object.size;

@@ -4,11 +4,16 @@
 // slot ends in a label that says where it was made. GC_gcollect and the debug forms of free and realloc check the
 // guard.
 
+#include <cstdio>
 #include <span>
 #include <string_view>
 
-#include "compat/layer.hpp"
+#include "compat/kinds.hpp"
 #include "platform/message.hpp"
+
+extern "C" {
+gleaner::Bytes GC_debug_header_size = 0;
+}
 
 namespace gleaner::libgc {
 namespace {
@@ -21,12 +26,12 @@ struct Label {
   std::array<char, 28> file;
   int line;
   Bytes size;
-  /// Written last, with release.
+  /// This is written last, with release, so that a checker on another thread sees a whole label.
   Word seal;
 };
 
-/// From the first on, no object may inherit a label.
-bool any_debug_objects() { return runtime_link.zeroes_everything; }
+/// Once there is one, every new object is zeroed, so that none inherits a label.
+bool any_debug_objects() { return connection.zeroes_everything; }
 
 Word seal_for(Object object) { return object.start.value() ^ 0xdeb6'0000'0000'0000; }
 Label& label_of(Object object) { return *(object.start + object.size - sizeof(Label)).as<Label>(); }
@@ -51,24 +56,7 @@ void check(Object object) {
   if (intact || !is_labelled(object) || label_of(object).size != label.size) return;
   platform::warn("the program wrote past the end of the %zu bytes at %p, allocated at %s:%d", label.size,
                  object.start.as(), label.file.data(), label.line);
-  std::fill(guard.begin(), guard.end(), kGuardByte);  // So that it is reported once.
-}
-
-void* allocate_labelled(Kind kind, Bytes bytes, const char* file, int line) {
-  Bytes padded = 0;
-  if (__builtin_add_overflow(bytes, kLeastGuard + sizeof(Label), &padded)) return GC_oom_fn(bytes);
-  if (!any_debug_objects()) runtime_link.zeroes_everything = true;
-  void* memory = allocate(kind, padded);
-  const Object object = abi::gleaner_libgc_find(memory);
-  if (!object || object.size < padded) return memory;
-  Label& label = label_of(object) = {{}, line, bytes, 0};
-  const std::string_view name = file != nullptr ? file : "?";
-  const Bytes kept = std::min(name.size(), label.file.size() - 1);
-  std::copy(name.end() - kept, name.end(), label.file.begin());
-  const auto guard = guard_of(object);
-  std::fill(guard.begin(), guard.end(), kGuardByte);
-  __atomic_store_n(&label.seal, seal_for(object), __ATOMIC_RELEASE);
-  return memory;
+  std::fill(guard.begin(), guard.end(), kGuardByte);  // The overrun is reported only once.
 }
 
 void release_labelled(void* pointer) {
@@ -88,8 +76,42 @@ char* duplicate_labelled(const char* text, Bytes length, const char* file, int l
 
 }  // namespace
 
+void* allocate_labelled(Kind kind, Bytes bytes, const char* file, int line) {
+  Bytes padded = 0;
+  if (__builtin_add_overflow(bytes, kLeastGuard + sizeof(Label), &padded)) return GC_oom_fn(bytes);
+  if (!any_debug_objects()) connection.zeroes_everything = true;
+  void* memory = allocate(kind, padded);
+  const Object object = abi::gleaner_libgc_find(memory);
+  if (!object || object.size < padded) return memory;
+  Label& label = label_of(object) = {{}, line, bytes, 0};
+  const std::string_view name = file != nullptr ? file : "?";
+  const Bytes kept = std::min(name.size(), label.file.size() - 1);
+  std::copy(name.end() - kept, name.end(), label.file.begin());
+  const auto guard = guard_of(object);
+  std::fill(guard.begin(), guard.end(), kGuardByte);
+  __atomic_store_n(&label.seal, seal_for(object), __ATOMIC_RELEASE);
+  return memory;
+}
+
+void print_object(Object object) {
+  constexpr std::array<const char*, abi::kBuiltInKinds> kNames{"pointer-free", "scanned", "uncollectable",
+                                                               "uncollectable and pointer-free"};
+  std::array<char, 41> type{};  // Boehm's header promises the program 40 bytes.
+  if (const auto describe = info_of(object.kind).describe) {
+    describe(object.start.as(), type.data());
+  } else if (number_of(object.kind) < kNames.size()) {
+    std::strcpy(type.data(), kNames[number_of(object.kind)]);
+  } else {
+    std::snprintf(type.data(), type.size(), "kind %u", number_of(object.kind));
+  }
+  if (!is_labelled(object))
+    return GC_err_printf("%p (sz=%zu, %s)\n", object.start.as(), Bytes{object.size}, type.data());
+  const Label& label = label_of(object);
+  GC_err_printf("%p (%s:%d, sz=%zu, %s)\n", object.start.as(), label.file.data(), label.line, label.size, type.data());
+}
+
 void check_debug_objects() {
-  if (any_debug_objects()) abi::gleaner_libgc_for_each_object(check);
+  if (any_debug_objects()) for_each_object(check);
 }
 
 #define GLEANER_DEBUG_FORM(suffix, kind)                                                  \
@@ -114,6 +136,10 @@ GLEANER_EXPORT char* GC_debug_strndup(const char* text, Bytes most, const char* 
   return duplicate_labelled(text, strnlen(text, most), file, line);
 }
 
+GLEANER_EXPORT void* GC_debug_generic_or_special_malloc(Bytes bytes, int kind, const char* file, int line) {
+  return allocate_labelled(kind_numbered(kind), bytes, file, line);
+}
+
 GLEANER_EXPORT void GC_debug_free(void* object) { release_labelled(object); }
 
 GLEANER_EXPORT void* GC_debug_realloc(void* old, Bytes bytes, const char* file, int line) {
@@ -135,29 +161,5 @@ GLEANER_EXPORT void* GC_debug_realloc_replacement(void* old, Bytes bytes) {
   return GC_debug_realloc(old, bytes, nullptr, 0);
 }
 GLEANER_EXPORT Bytes GC_get_debug_header_size() { return 0; }
-
-GLEANER_EXPORT void* GC_same_obj(void* pointer, void* other) {
-  const Object first = abi::gleaner_libgc_find(pointer), second = abi::gleaner_libgc_find(other);
-  if ((first || second) && first.start != second.start) fail("GC_same_obj: the pointers are not in the same object");
-  return pointer;
-}
-GLEANER_EXPORT void* GC_pre_incr(char** pointer, std::ptrdiff_t step) {
-  return *pointer = static_cast<char*>(GC_same_obj(*pointer + step, *pointer));
-}
-GLEANER_EXPORT void* GC_post_incr(char** pointer, std::ptrdiff_t step) {
-  return static_cast<char*>(GC_pre_incr(pointer, step)) - step;
-}
-
-GLEANER_EXPORT void* GC_is_visible(void* pointer) {
-  const Kind kind = abi::gleaner_libgc_find(pointer).kind;
-  if (kind == Kind::pointer_free || kind == Kind::uncollectable_pointer_free)
-    fail("GC_is_visible: the address is in a pointer-free object");
-  return pointer;
-}
-/// Every displacement is valid.
-GLEANER_EXPORT void* GC_is_valid_displacement(void* pointer) { return pointer; }
-GLEANER_EXPORT void GC_debug_ptr_store_and_dirty(void* where, const void* pointer) {
-  *static_cast<const void**>(GC_is_visible(where)) = pointer;
-}
 
 }  // namespace gleaner::libgc

@@ -15,9 +15,22 @@ using FinalizerFunction = decltype(abi::Finalizer::run);
 /// Finalizers often stand for scarce resources, so each brings the next collection nearer, by at most this much.
 constexpr Bytes kHeaviestFinalizer = 256;
 
-/// The frame in which this thread runs finalizers. Not a flag, since a finalizer may leave by longjmp or a throw.
+/// The frame in which this thread runs finalizers. It is not a flag, since a finalizer may leave by longjmp or a throw.
 constinit thread_local Address finalizing_frame;
-constinit std::atomic<std::uint64_t> notified_after{0};
+/// Every few registrations look at the growth of malloc's heap.
+constexpr unsigned kRegistrationsPerLook = 4;
+constinit thread_local unsigned registrations = 0;
+
+using ToggleFunction = int (*)(void* object);
+using AwaitFunction = void (*)(void* object);
+
+struct FinalizationHooks {
+  std::atomic<ToggleFunction> toggle{nullptr};
+  std::atomic<AwaitFunction> await{nullptr};
+  /// The count of collections when the program's notifier was last called.
+  std::atomic<std::uint64_t> notified_after{0};
+};
+constinit FinalizationHooks finalization;
 
 [[gnu::noinline]] int run_finalizers() {
   const Address outer = std::exchange(finalizing_frame, Address::of(__builtin_frame_address(0)));
@@ -31,6 +44,8 @@ constinit std::atomic<std::uint64_t> notified_after{0};
 template <Order Wanted>
 void register_finalizer(void* object, FinalizerFunction run, void* data, FinalizerFunction* old_run, void** old_data) {
   ensure_started();
+  if (connection.finds_leaks) return;
+  if (++registrations % kRegistrationsPerLook == 0 && !settings.no_automatic) abi::gleaner_libgc_watch_malloc();
   const abi::Finalizer old = gleaner_libgc_set_finalizer(object, {run, data}, Wanted,
                                                          std::min(settings.bytes_per_finalizer, kHeaviestFinalizer));
   if (old_run != nullptr) *old_run = old.run;
@@ -52,7 +67,8 @@ Status status_of(LinkResult result) {
 }
 
 Status add_link(LinkKind kind, void** link, const void* target) {
-  return status_of(gleaner_libgc_add_link(kind, link, target, is_unscanned(link)));
+  const bool unscanned = is_unscanned(link);
+  return connection.finds_leaks ? kUnimplemented : status_of(gleaner_libgc_add_link(kind, link, target, unscanned));
 }
 Status move_link(LinkKind kind, void** from, void** to) {
   return status_of(gleaner_libgc_move_link(kind, from, to, is_unscanned(to)));
@@ -69,9 +85,35 @@ void offer_finalizers() {
     // A finalizer that allocates would otherwise start the next one, without end.
     if (Address::of(__builtin_frame_address(0)) >= finalizing_frame || !finalizing_frame) run_finalizers();
   } else if (const auto notify = GC_finalizer_notifier) {
-    const std::uint64_t collections = runtime_link.collections;
-    if (notified_after.exchange(collections) != collections) notify();
+    const std::uint64_t collections = connection.collections;
+    if (finalization.notified_after.exchange(collections) != collections) notify();
   }
+}
+
+// Without a function, each reference stays strong, which can do no harm.
+abi::Toggle state_of_toggle(void* object) {
+  const ToggleFunction function = finalization.toggle;
+  const int state = function != nullptr ? function(object) : static_cast<int>(abi::Toggle::strong);
+  if (state < 0 || state > static_cast<int>(abi::Toggle::weak))
+    fail("the toggle-reference function gave no valid state");
+  return static_cast<abi::Toggle>(state);
+}
+
+void announce_finalizable(void* object) {
+  if (const AwaitFunction function = finalization.await.load(std::memory_order_acquire)) function(object);
+}
+
+GLEANER_EXPORT void GC_set_await_finalize_proc(AwaitFunction function) { finalization.await = function; }
+GLEANER_EXPORT AwaitFunction GC_get_await_finalize_proc() { return finalization.await; }
+
+GLEANER_EXPORT void GC_set_toggleref_func(ToggleFunction function) { finalization.toggle = function; }
+GLEANER_EXPORT ToggleFunction GC_get_toggleref_func() { return finalization.toggle; }
+GLEANER_EXPORT int GC_toggleref_add(void* object, int is_strong) {
+  ensure_started();
+  const AllocationLocked locked;
+  if (finalization.toggle != nullptr)
+    gleaner_libgc_add_toggle(object, is_strong != 0 ? abi::Toggle::strong : abi::Toggle::weak);
+  return kSuccess;
 }
 
 #define GLEANER_FINALIZER_FORM(suffix, order)                                                              \
@@ -89,7 +131,7 @@ GLEANER_FINALIZER_FORM(_unreachable, Order::unreachable)
 
 #undef GLEANER_FINALIZER_FORM
 
-GLEANER_EXPORT int GC_should_invoke_finalizers() { return runtime_link.finalizations_ready != 0 ? 1 : 0; }
+GLEANER_EXPORT int GC_should_invoke_finalizers() { return connection.finalizations_ready != 0 ? 1 : 0; }
 GLEANER_EXPORT int GC_invoke_finalizers() { return GC_should_invoke_finalizers() != 0 ? run_finalizers() : 0; }
 GLEANER_EXPORT void GC_finalize_all() {
   GC_invoke_finalizers();
@@ -97,20 +139,22 @@ GLEANER_EXPORT void GC_finalize_all() {
 }
 
 GLEANER_EXPORT int GC_general_register_disappearing_link(void** link, const void* target) {
-  return add_link(LinkKind::brief, link, target);
+  return add_link(LinkKind::short_link, link, target);
 }
 GLEANER_EXPORT int GC_register_disappearing_link(void** link) {
   const Object holder = abi::gleaner_libgc_find(link);
   if (!holder) fail("GC_register_disappearing_link: the link is not inside a collected object");
-  return add_link(LinkKind::brief, link, holder.start.as());
+  return add_link(LinkKind::short_link, link, holder.start.as());
 }
-GLEANER_EXPORT int GC_move_disappearing_link(void** from, void** to) { return move_link(LinkKind::brief, from, to); }
-GLEANER_EXPORT int GC_unregister_disappearing_link(void** link) { return remove_link(LinkKind::brief, link); }
+GLEANER_EXPORT int GC_move_disappearing_link(void** from, void** to) {
+  return move_link(LinkKind::short_link, from, to);
+}
+GLEANER_EXPORT int GC_unregister_disappearing_link(void** link) { return remove_link(LinkKind::short_link, link); }
 
 GLEANER_EXPORT int GC_register_long_link(void** link, const void* target) {
-  return add_link(LinkKind::lasting, link, target);
+  return add_link(LinkKind::long_link, link, target);
 }
-GLEANER_EXPORT int GC_move_long_link(void** from, void** to) { return move_link(LinkKind::lasting, from, to); }
-GLEANER_EXPORT int GC_unregister_long_link(void** link) { return remove_link(LinkKind::lasting, link); }
+GLEANER_EXPORT int GC_move_long_link(void** from, void** to) { return move_link(LinkKind::long_link, from, to); }
+GLEANER_EXPORT int GC_unregister_long_link(void** link) { return remove_link(LinkKind::long_link, link); }
 
 }  // namespace gleaner::libgc

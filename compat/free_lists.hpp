@@ -1,8 +1,8 @@
 // The small objects that one thread has given to GC_free, for its next allocations.
 //
-// The runtime is not told. The lists are disguised, so the next collection finds their collectable objects dead, and
-// such a list is good only while the count of collections stands. An object is in a register, and so alive, before that
-// count is read. Uncollectable objects wait for as long as the thread lives, so there is a limit on those.
+// The runtime is not told. The lists hold hidden pointers, so the next collection finds their collectable objects dead,
+// and such a list is good only while the count of collections stands. An object is in a register, and so alive, before
+// that count is read. Uncollectable objects wait for as long as the thread lives, so there is a limit on those.
 #pragma once
 
 #include <span>
@@ -11,7 +11,7 @@
 
 namespace gleaner::libgc {
 
-/// Starts as zeroed memory.
+/// It starts as zeroed memory.
 class FreeLists {
  public:
   enum class Pushed : std::uint8_t { yes, already, no_room };
@@ -35,7 +35,7 @@ class FreeLists {
     return Pushed::yes;
   }
 
-  /// Null if there is none. A scanned object comes zeroed.
+  /// Gives null if there is none. A scanned object comes zeroed.
   [[gnu::always_inline]] void* pop(Kind kind, unsigned size_class) {
     Word& head = head_of(kind, size_class);
     if (head == 0) return nullptr;
@@ -74,6 +74,13 @@ class FreeLists {
     flush_counts();
   }
 
+  /// The caller holds the allocation lock, so no collection ends the list meanwhile.
+  template <class Visit>
+  void for_each(Kind kind, unsigned size_class, Visit visit) {
+    if (connection.collections != collections_) forget(connection.collections);
+    for (Word next = head_of(kind, size_class); next != 0; next = Address(-next).load()) visit(Address(-next));
+  }
+
   void flush_counts() {
     count_by_hand(std::exchange(freed_, 0), std::exchange(reused_, 0), std::exchange(uncollectable_change_, 0));
   }
@@ -90,9 +97,9 @@ class FreeLists {
 
   [[gnu::always_inline]] static std::uint64_t collections_while_holding(Address& object) {
     Word held = object.value();
-    asm volatile("" : "+r"(held) : : "memory");  // From here on the compiler cannot go back to the disguise.
+    asm volatile("" : "+r"(held) : : "memory");  // From here on the compiler cannot go back to the hidden form.
     object = Address(held);
-    return runtime_link.collections.load(std::memory_order_relaxed);
+    return connection.collections.load(std::memory_order_relaxed);
   }
 
   void forget(std::uint64_t now) {
@@ -120,11 +127,11 @@ class FreeLists {
   }
 
   std::uint64_t collections_;
-  /// Not yet passed to count_by_hand().
+  /// These have yet to be passed to count_by_hand().
   Bytes freed_, reused_, uncollectable_change_;
-  /// On the lists, and the part of that which the runtime has counted as allocated and the program has yet to get.
+  /// The uncollectable bytes on the lists, and those among them that the runtime has counted as allocated.
   Bytes uncollectable_held_, stocked_;
-  /// By Kind. Negated addresses, as are the links in the objects.
+  /// There is a row for each Kind. The heads are negated addresses, and so are the links in the objects.
   std::array<std::array<Word, detail::size_classes>, 3> heads_;
 };
 

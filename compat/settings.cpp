@@ -1,7 +1,6 @@
 // Boehm's variables, with their setters and getters. All work before GC_init.
 
 #include "compat/layer.hpp"
-#include "platform/message.hpp"
 
 extern "C" {
 gleaner::Word GC_free_space_divisor = gleaner::libgc::kUsualDivisor, GC_max_retries = 0, GC_non_gc_bytes = 0;
@@ -15,10 +14,6 @@ void (*GC_finalizer_notifier)() = nullptr;
 
 namespace gleaner::libgc {
 namespace {
-
-/// Knobs of Boehm's own pacing, which ours has no use for.
-constinit Bytes least_allocation = 1;
-constinit int rate = 10, prior_attempts = 1, manual_barrier = 0;
 
 struct TimeLimit {
   unsigned long milliseconds, nanoseconds;
@@ -69,21 +64,18 @@ GLEANER_SETTING(java_finalization, GC_java_finalization)
 GLEANER_SETTING(no_dls, GC_no_dls)
 GLEANER_SETTING(dont_precollect, GC_dont_precollect)
 GLEANER_SETTING(max_retries, GC_max_retries)
-GLEANER_SETTING(min_bytes_allocd, least_allocation)
-GLEANER_SETTING(rate, rate)
-GLEANER_SETTING(max_prior_attempts, prior_attempts)
-GLEANER_SETTING(manual_vdb_allowed, manual_barrier)
+GLEANER_SETTING(min_bytes_allocd, settings.least_allocation)
+GLEANER_SETTING(rate, settings.rate)
+GLEANER_SETTING(max_prior_attempts, settings.prior_attempts)
+GLEANER_SETTING(manual_vdb_allowed, settings.manual_barrier)
 
 #undef GLEANER_SETTING
 
 GLEANER_EXPORT int GC_get_all_interior_pointers() { return GC_all_interior_pointers; }
 GLEANER_EXPORT void GC_set_all_interior_pointers(int all) {
   GC_all_interior_pointers = all != 0 ? 1 : 0;
-  if (is_started) unneeded_spare = all != 0 ? 0 : 1;
+  if (is_started) settings.unneeded_spare = all != 0 ? 0 : 1;
 }
-/// Every interior pointer counts anyway.
-GLEANER_EXPORT void GC_register_displacement(Bytes /*offset*/) {}
-GLEANER_EXPORT [[gnu::alias("GC_register_displacement")]] void GC_debug_register_displacement(Bytes);
 
 GLEANER_EXPORT void GC_set_max_heap_size(Bytes limit) {
   settings.max_heap = limit;
@@ -124,13 +116,7 @@ GLEANER_EXPORT void GC_set_force_unmap_on_gcollect(int unmap) { settings.unmap_o
 GLEANER_EXPORT int GC_get_disable_automatic_collection() { return settings.no_automatic ? 1 : 0; }
 GLEANER_EXPORT void GC_set_disable_automatic_collection(int disable) { settings.no_automatic = disable != 0; }
 
-GLEANER_EXPORT int GC_get_pages_executable() { return 0; }
-GLEANER_EXPORT void GC_set_pages_executable(int executable) {
-  if (executable != 0) platform::warn("GC_set_pages_executable: code cannot run from collected memory");
-}
-GLEANER_EXPORT int GC_get_find_leak() { return 0; }
-GLEANER_EXPORT void GC_set_find_leak(int find) {
-  if (find != 0) fail("GC_set_find_leak: the leak-finding mode is not supported");
-}
+GLEANER_EXPORT int GC_get_pages_executable() { return settings.executable ? 1 : 0; }
+GLEANER_EXPORT void GC_set_pages_executable(int executable) { settings.executable = executable != 0; }
 
 }  // namespace gleaner::libgc

@@ -1,8 +1,11 @@
 // GC_init, and Boehm's environment variables.
 
 #include <pthread.h>
+#include <unistd.h>
 
+#include <cstdio>
 #include <cstdlib>
+#include <span>
 #include <string_view>
 
 #include "compat/layer.hpp"
@@ -15,14 +18,9 @@ extern "C" GLEANER_API void* first_stack_end asm("__libc_stack_end");
 namespace gleaner::libgc {
 namespace {
 
-/// Both a name for the tools, and what keeps equal types apart.
-constexpr detail::type_info array_type(std::uint32_t flags, const char* (*name)() noexcept) {
-  return {0, flags | detail::array, 1, 1, 0, nullptr, name, nullptr};
-}
-
 bool is_set(const char* variable) { return secure_getenv(variable) != nullptr; }
 
-/// Zero if the variable is unset or empty. It is read as one of our own options would be.
+/// Gives zero if the variable is unset or empty. It is read as one of our own options would be.
 std::uint64_t number_in(const char* variable, runtime::OptionKind kind, std::uint64_t most) {
   const char* text = secure_getenv(variable);
   if (text == nullptr || *text == '\0') return 0;
@@ -58,35 +56,46 @@ void read_environment() {
   settings.incremental = !settings.never_incremental && (settings.incremental || is_set("GC_ENABLE_INCREMENTAL"));
   if (const char* unmap = secure_getenv("GC_FORCE_UNMAP_ON_GCOLLECT"))
     settings.unmap_on_collect = std::string_view(unmap) != "0";
-  if (is_set("GC_FIND_LEAK"))
-    platform::warn("GC_FIND_LEAK is not supported: unreachable objects are collected as usual");
+  if (is_set("GC_FIND_LEAK")) GC_find_leak = 1;
+  settings.aborts_on_leak = is_set("GC_ABORT_ON_LEAK");
 }
 
-const char* log_path() {
+/// Gives where the collection log goes, or null. It may write the path to `room`.
+const char* log_path(std::span<char> room) {
   if (!is_set("GC_PRINT_STATS") && !is_set("GC_PRINT_VERBOSE_STATS")) return nullptr;
-  const char* file = secure_getenv("GC_LOG_FILE");
-  return file != nullptr ? file : "/dev/stderr";
+  if (const char* file = secure_getenv("GC_LOG_FILE")) return file;
+  if (log_descriptor() == STDERR_FILENO) return "/dev/stderr";
+  std::snprintf(room.data(), room.size(), "/dev/fd/%d", log_descriptor());
+  return room.data();
 }
 
 void start_once() {
   read_environment();
-  unneeded_spare = GC_all_interior_pointers != 0 ? 0 : 1;
+  settings.unneeded_spare = GC_all_interior_pointers != 0 ? 0 : 1;
   if (GC_stackbottom == nullptr) GC_stackbottom = static_cast<char*>(first_stack_end);
-  runtime_link.disabled = &GC_dont_gc;
+  connection.disabled = &GC_dont_gc;
   const abi::Settings runtime_settings = current_settings();
-  gleaner_libgc_attach(&runtime_link, &runtime_settings, log_path());
+  std::array<char, 32> path{};
+  gleaner_libgc_attach(&connection, &runtime_settings, log_path(path));
+  GC_least_plausible_heap_addr = abi::gleaner_libgc_heap_range().begin.as();
+  GC_greatest_plausible_heap_addr = abi::gleaner_libgc_heap_range().end.as();
+  register_first_thread();
+  if (GC_find_leak != 0) start_finding_leaks();
   is_started.store(true, std::memory_order_release);
 }
 
 }  // namespace
 
-constinit abi::Link runtime_link{.types = {array_type(0, []() noexcept { return "GC_malloc_atomic"; }),
-                                           array_type(detail::scanned, []() noexcept { return "GC_malloc"; }),
-                                           array_type(0, []() noexcept { return "GC_malloc_atomic_uncollectable"; })},
-                                 .disabled = nullptr,
-                                 .allows_automatic = allows_automatic,
-                                 .before_pause = before_pause,
-                                 .after_pause = after_pause};
+constinit abi::Connection connection{.hooks = {.allows_automatic = allows_automatic,
+                                               .before_pause = before_pause,
+                                               .after_pause = after_pause,
+                                               .before_marking = before_marking,
+                                               .push_roots = push_roots,
+                                               .after_marking = after_marking,
+                                               .mark_object = mark_object,
+                                               .toggle = state_of_toggle,
+                                               .on_finalizable = announce_finalizable,
+                                               .dispose = dispose}};
 
 constinit std::atomic<bool> is_started{false};
 

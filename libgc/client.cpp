@@ -1,128 +1,138 @@
 #include "libgc/client.hpp"
 
+#include <cstdio>
+
 #include "platform/message.hpp"
 #include "runtime/base/ledger.hpp"
 #include "runtime/base/options.hpp"
-#include "runtime/heap/types.hpp"
-#include "runtime/threads/safepoint.hpp"
 
 namespace gleaner::libgc {
 namespace {
 
 struct ThreadState {
   bool in_call;
-  /// Set before the lock is taken and cleared after it is dropped, so that a signal handler never waits for it.
+  /// This is set before the lock is taken and cleared after it is dropped, so that a signal handler never waits for it.
   bool has_lock;
-  bool has_turn;
+  bool has_permission;
   bool locked_for_fork;
 };
 [[gnu::tls_model("initial-exec")]] constinit thread_local ThreadState self{};
 
 /// Its holder may be stopped, since no pause needs it.
 constinit platform::Lock allocation_lock;
-/// In the order of Link::types. Written before `attached`.
-constinit std::array<const Type*, 3> types{};
-
-/// Under `tables_lock`.
-constinit Settings wanted;
-
-/// Under the collector lock.
-constinit Settings applied;
-/// What GLEANER_OPTIONS asked for. Written before `attached`.
-constinit Settings given;
 
 Bytes tighter(Bytes a, Bytes b) { return a == 0 || b == 0 ? a + b : std::min(a, b); }
 
 }  // namespace
 
-constinit std::atomic<Link*> attached{nullptr};
 constinit platform::Lock tables_lock;
+constinit Client client;
 
-void register_types(Link& link) {
-  for (std::size_t index = 0; index < types.size(); ++index) {
-    types[index] = type_of(link.types[index]);
-    if (types[index] == nullptr) platform::fatal("no room for the types of libgc.so.1");
-  }
+// The name is for the tools, and also keeps the runtime from merging kinds that have the same layout.
+void Client::define_kind(Kind kind, Layout layout, const char* (*name)() noexcept) {
+  const unsigned number = number_of(kind);
+  const std::uint32_t scanned = layout == Layout::scanned ? std::uint32_t{detail::scanned} : 0;
+  connection_->types[number] = {0, scanned | detail::array, 1, 1, 0, nullptr, name, nullptr};
+  layouts_[number] = layout;
+  types_[number] = type_of(connection_->types[number]);
+  if (types_[number] == nullptr) platform::fatal("no room for the types of libgc.so.1");
 }
 
-void attach(Link& link) {
-  given = {options.min_heap, options.max_heap, options.workers, options.max_pause};
+void Client::connect(Connection& connection) {
+  connection_ = &connection;
+  define_kind(Kind::pointer_free, Layout::pointer_free, []() noexcept { return "GC_malloc_atomic"; });
+  define_kind(Kind::scanned, Layout::scanned, []() noexcept { return "GC_malloc"; });
+  define_kind(Kind::uncollectable_pointer_free, Layout::pointer_free,
+              []() noexcept { return "GC_malloc_atomic_uncollectable"; });
+  types_[number_of(Kind::uncollectable)] = &explicit_type(runtime::Kind::uncollectable);
+  layouts_[number_of(Kind::uncollectable)] = Layout::scanned;
+  kind_count_.store(kBuiltInKinds, std::memory_order_release);
+}
+
+void Client::attach() {
+  from_options_ = {options.min_heap, options.max_heap, options.workers, options.max_pause};
   // Such programs keep their only pointer to a malloc block in an object that is never scanned.
   for (SlotClass& slot_class : explicit_type(runtime::Kind::malloc).classes) slot_class.hides_pointers = true;
-  attached.store(&link, std::memory_order_release);
 }
 
-Kind kind_of(const Slot& slot) {
-  const SlotClass* slot_class = heap.blocks[slot.block].slot_class.load(std::memory_order_acquire);
-  const Type* type = slot_class != nullptr ? slot_class->type : nullptr;
-  if (type == nullptr) return Kind::foreign;
-  if (type == types[1]) return Kind::scanned;
-  if (type == types[0]) return Kind::pointer_free;
-  if (type == types[2]) return Kind::uncollectable_pointer_free;
-  return type->kind == runtime::Kind::uncollectable ? Kind::uncollectable : Kind::foreign;
+Kind Client::add_kind(Layout layout) {
+  const unsigned number = kind_count_;
+  if (number == kMostKinds) return Kind::foreign;
+  // The runtime copies the name at once, and the allocation lock guards it until then.
+  static constinit std::array<char, 40> name{};
+  std::snprintf(name.data(), name.size(), "GC_generic_malloc (kind %u)", number);
+  define_kind(static_cast<Kind>(number), layout, []() noexcept -> const char* { return name.data(); });
+  if (layout >= Layout::described) has_custom_kinds_ = true;
+  kind_count_.store(number + 1, std::memory_order_release);
+  return static_cast<Kind>(number);
 }
 
-void request_settings(const Settings& settings) {
-  const NoStop no_stop;
-  const platform::Locked guard(tables_lock);
-  if (std::exchange(wanted, settings) == settings) return;
+Kind Client::kind_of(const SlotClass* slot_class) const {
+  if (slot_class == nullptr) return Kind::foreign;
+  const unsigned count = kind_count_.load(std::memory_order_acquire);
+  for (unsigned number = 0; number < count; ++number) {
+    if (types_[number] == slot_class->type) return static_cast<Kind>(number);
+  }
+  return Kind::foreign;
+}
+
+void Client::request_settings(const Settings& settings) {
+  const TablesLocked locked;
+  if (std::exchange(requested_, settings) == settings) return;
   // The limit binds even while nothing may be collected. The next checkpoint sets both anew.
-  const Bytes limit = tighter(given.max_heap, settings.max_heap);
+  const Bytes limit = tighter(from_options_.max_heap, settings.max_heap);
   ledger.collected_limit = limit != 0 ? limit : kUnlimited;
   ledger.look_again = true;
 }
 
-bool apply_settings() {
-  if (!is_attached()) return false;
+bool Client::apply_settings() {
   {
     const platform::Locked guard(tables_lock);
-    if (std::exchange(applied, wanted) == wanted) return false;
+    if (std::exchange(applied_, requested_) == requested_) return false;
   }
-  options.min_heap = std::max(given.min_heap, applied.min_heap);
-  options.max_heap = tighter(given.max_heap, applied.max_heap);
-  options.workers = given.workers != 0 ? given.workers : applied.workers;
-  options.max_pause = given.max_pause != Duration{} ? given.max_pause : applied.max_pause;
+  options.min_heap = std::max(from_options_.min_heap, applied_.min_heap);
+  options.max_heap = tighter(from_options_.max_heap, applied_.max_heap);
+  options.workers = from_options_.workers != 0 ? from_options_.workers : applied_.workers;
+  options.max_pause = from_options_.max_pause != Duration{} ? from_options_.max_pause : applied_.max_pause;
   return true;
 }
 
-double headroom_scale() { return applied.headroom; }
-
-// Not inlined: a signal handler that switches fibers may return on another thread.
+// This is not inlined, since a signal handler that switches fibers may return on another thread.
 [[gnu::noinline]] bool set_in_call(bool in_call) { return std::exchange(self.in_call, in_call); }
 
 Call::Call() : outer_(std::exchange(self.in_call, true)) {}
 Call::~Call() { self.in_call = outer_; }
 
-Turn::Turn(Reason reason) {
-  const Link* link = attached.load(std::memory_order_acquire);
-  if (link == nullptr) return;
-  granted_ = false;
-  const bool unasked = reason == Reason::growth && !self.in_call;
-  // A program that also has gc_new in it must be collected when that allocates.
-  if (self.has_lock || *link->disabled != 0 || (unasked && collected_type_count() == types.size())) return;
+Permission::Permission(Embedder::Reason reason) {
+  if (self.has_lock || *client.connection().disabled != 0) return;
+  const bool unexpected = reason == Embedder::Reason::heap_grew && !self.in_call;
+  // A program that also uses gc_new must be collected when that allocates.
+  if (unexpected && !client.shares_the_heap()) {
+    client.ask_for_attention();
+    return;
+  }
   undisturbed_.emplace();
-  if (unasked) {
-    // malloc may be called under any lock, and the holder of this one may want that.
+  if (unexpected) {
+    // malloc may be called under any lock, and the holder of the allocation lock may be waiting for that one.
     self.has_lock = true;
     self.has_lock = locked_ = allocation_lock.try_lock();
   } else {
     lock_allocation();
     locked_ = true;
   }
-  self.has_turn = granted_ = locked_ && (reason == Reason::demand || link->allows_automatic());
+  granted_ = locked_ && (reason == Embedder::Reason::requested || client.hooks().allows_automatic());
+  self.has_permission = granted_;
 }
 
-Turn::~Turn() {
+Permission::~Permission() {
   if (!locked_) return;
-  self.has_turn = false;
+  self.has_permission = false;
   unlock_allocation();
 }
 
-const char* refusal() {
-  const Link* link = attached.load(std::memory_order_acquire);
-  if (link == nullptr) return nullptr;
-  if (*link->disabled != 0) return "the program has disabled collection";
-  return self.has_turn ? nullptr : "a program on libgc.so.1 is collected only inside its calls to that library";
+const char* Permission::refusal() {
+  if (*client.connection().disabled != 0) return "the program has disabled collection";
+  return self.has_permission ? nullptr : "a program on libgc.so.1 is collected only inside its calls to that library";
 }
 
 void lock_allocation() {

@@ -2,8 +2,12 @@
 // Each argument names a case. With none, all run but those that need a process of their own.
 #define _GNU_SOURCE
 #define GC_THREADS
+#define GC_SUSPEND_THREAD_ID pthread_t
+#include <dlfcn.h>
 #include <errno.h>
 #include <gc/gc.h>
+#include <gc/gc_disclaim.h>
+#include <gc/gc_gcj.h>
 #include <gc/gc_inline.h>
 #include <gc/gc_mark.h>
 #include <gc/gc_typed.h>
@@ -96,7 +100,9 @@ APART static void drop_watched(atomic_size_t* counter) {
 #include "contracts_allocation.h"
 #include "contracts_control.h"
 #include "contracts_finalization.h"
+#include "contracts_kinds.h"
 #include "contracts_threads.h"
+#include "contracts_tools.h"
 
 #define CASE(name, alone) \
   { #name, name, alone }
@@ -132,6 +138,15 @@ static const struct {
     CASE(allocation_lock, 0),
     CASE(forking, 0),
     CASE(jumping_out_of_collections, 0),
+    CASE(suspending, 0),
+    CASE(mark_bits, 0),
+    CASE(disclaiming, 0),
+    CASE(toggle_references, 0),
+    CASE(pushed_roots, 0),
+    CASE(descriptor_forms, 0),
+    CASE(typed_and_gcj, 0),
+    CASE(alternating_chain, 0),
+    CASE(finalized_objects_are_not_visited, 0),
     CASE(settings_before_init, 1),
     CASE(out_of_memory, 1),
     CASE(flat_memory, 1),
@@ -142,6 +157,15 @@ static const struct {
     CASE(links_across_cycles, 1),
     CASE(debug_forms, 1),
     CASE(bad_frees, 1),
+    CASE(correcting_stack_pointers, 1),
+    CASE(filtering_static_roots, 1),
+    CASE(pointer_checks, 1),
+    CASE(executable_pages, 1),
+    CASE(finding_leaks, 1),
+    CASE(dumps, 1),
+    CASE(polling_the_heap_size, 1),
+    CASE(handles_that_own_buffers, 1),
+    CASE(going_quiet, 1),
     CASE(print_environment, 1),
 };
 

@@ -1,6 +1,9 @@
 // Programs that were built for Boehm's collector, run unchanged on libgc.so.1.
 #include <gmock/gmock.h>
 
+#include <set>
+#include <sstream>
+
 #include "tests/support/process.hpp"
 
 namespace gleaner::test {
@@ -53,8 +56,10 @@ INSTANTIATE_TEST_SUITE_P(Libgc, Contracts,
                          [](const auto& instance) { return instance.param.name; });
 
 TEST(Libgc, CasesThatNeedAFreshProcess) {
-  for (const char* name : {"settings_before_init", "out_of_memory", "flat_memory", "finalizing_all",
-                           "threads_that_come_and_go", "unsharing", "dead_signal_stack"}) {
+  for (const char* name :
+       {"settings_before_init", "out_of_memory", "flat_memory", "finalizing_all", "threads_that_come_and_go",
+        "unsharing", "dead_signal_stack", "correcting_stack_pointers", "filtering_static_roots", "pointer_checks",
+        "executable_pages", "polling_the_heap_size", "handles_that_own_buffers"}) {
     for (const Words& launcher : {kByPath, kByCommand}) {
       const Outcome outcome = run(launcher + Words{CONTRACTS, name});
       EXPECT_TRUE(outcome.status == 0 && outcome.err.empty()) << name << ": " << outcome;
@@ -71,6 +76,37 @@ TEST(Libgc, LinksAndFinalizersHoldAcrossConcurrentCycles) {
     if (outcome.err.find("no write tracking") != std::string::npos) GTEST_SKIP() << "the kernel does not track writes";
     EXPECT_THAT(outcome.err, AllOf(HasSubstr("] concurrent ("), HasSubstr("] young (")));
   }
+}
+
+TEST(Libgc, AQuietProgramGivesMemoryBack) { run_collected({}, kByPath, "", {CONTRACTS, "going_quiet"}); }
+
+std::set<std::string> exports_of(const char* library) {
+  std::istringstream names(run({"nm", "--dynamic", "--defined-only", "--format=just-symbols", library}).out);
+  return {std::istream_iterator<std::string>(names), {}};
+}
+
+TEST(Libgc, ExportsAllButBoehmsPrivateData) {
+  const std::set<std::string> theirs = exports_of(BOEHM_LIBRARY), ours = exports_of(LIBGC_FOLDER "/libgc.so.1");
+  ASSERT_GT(theirs.size(), 280U);
+  Words missing;
+  std::ranges::set_difference(theirs, ours, std::back_inserter(missing));
+  EXPECT_THAT(missing, testing::IsSubsetOf({"GC_arrays", "GC_objfreelist_ptr", "GC_aobjfreelist_ptr",
+                                            "GC_uobjfreelist_ptr", "GC_auobjfreelist_ptr", "_end"}));
+}
+
+TEST(Libgc, LeaksAreReportedAtExit) {
+  EXPECT_THAT(run_collected({}, kByPath, "", {CONTRACTS, "finding_leaks"}).err,
+              AllOf(HasSubstr(" leaked objects:\n"), HasSubstr("(leaky.c:2, sz=20, scanned)"), HasSubstr("widget 42"),
+                    Not(HasSubstr("freed.c")), Not(HasSubstr("kept.c"))));
+}
+
+TEST(Libgc, DumpsNameWhatTheProgramMade) {
+  const std::string text = run(kByPath + Words{CONTRACTS, "dumps"}).out;
+  std::string object, link, freed;
+  std::istringstream(text) >> object >> link >> freed;
+  EXPECT_THAT(text, AllOf(HasSubstr("Free object at " + freed), HasSubstr("objects of 48 bytes"),
+                          HasSubstr("Long links:\n  link " + link + ", object " + object),
+                          HasSubstr("Finalizers:\n  object " + object)));
 }
 
 TEST(Libgc, SharesTheHeapWithGcNew) {
@@ -112,16 +148,17 @@ TEST(Libgc, CppInterfaceWorksOnTop) {
 }
 
 TEST(Libgc, ProgramsThatNeedMoreAreNotStarted) {
-  EXPECT_EQ(run({CUSTOM_KINDS}).out, "started\n");
+  EXPECT_EQ(run({MISSING_IMPORT}).out, "started\n");
   const Words through_shell = kByCommand + Words{"sh", "-c", "\"$0\""};
   for (const Words& launcher : {kByCommand, kByPath, through_shell}) {
-    const Outcome outcome = run(launcher + Words{CUSTOM_KINDS});
+    const Outcome outcome = run(launcher + Words{MISSING_IMPORT});
     EXPECT_EQ(outcome.status, 126);
     EXPECT_EQ(outcome.out, "");
-    EXPECT_THAT(outcome.err, AllOf(HasSubstr("libcustom_kinds_library.so"), HasSubstr("GC_new_kind"),
-                                   HasSubstr("GC_new_free_list"), Not(HasSubstr("puts"))));
+    EXPECT_THAT(outcome.err, AllOf(HasSubstr("libmissing_import_library.so"), HasSubstr("GC_of_a_later_version"),
+                                   Not(HasSubstr("GC_get_version"))));
   }
-  const Outcome left_alone = run({GLEANER_COMMAND, "run", "--children=off", "--", "sh", "-c", "\"$0\"", CUSTOM_KINDS});
+  const Outcome left_alone =
+      run({GLEANER_COMMAND, "run", "--children=off", "--", "sh", "-c", "\"$0\"", MISSING_IMPORT});
   EXPECT_EQ(left_alone.out, "started\n") << left_alone;
 }
 
@@ -136,7 +173,7 @@ TEST_P(RealProgram, PrintsWhatItDoesOnBoehms) {
   EXPECT_EQ(run_collected(program, kByCommand, "verify=on,collect_every=2m", {}, 4).out, expected.out);
 }
 
-INSTANTIATE_TEST_SUITE_P(Libgc, RealProgram, testing::Values("w3m", "nix", "neko", "poke"),
+INSTANTIATE_TEST_SUITE_P(Libgc, RealProgram, testing::Values("w3m", "nix", "neko", "poke", "guile", "ecl"),
                          [](const auto& instance) { return instance.param; });
 
 }  // namespace
