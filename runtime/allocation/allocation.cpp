@@ -5,6 +5,7 @@
 #include "platform/message.hpp"
 #include "platform/sanitizers.hpp"
 #include "platform/seccomp.hpp"
+#include "platform/x86_64/streaming.hpp"
 #include "runtime/base/beacon.hpp"
 #include "runtime/base/options.hpp"
 #include "runtime/heap/blacklist.hpp"
@@ -32,43 +33,57 @@ void count_finalizable(ThreadHeap& thread, unsigned count, unsigned step) {
   if (thread.unpaced >= step) thread.end_credit();
 }
 
-/// Claims more slots of the class's current block.
-[[gnu::noinline]] bool renew_claim(ThreadHeap& thread, SlotClass& slot_class) {
+/// Points the thread's buffer at the slots of `block` from `first` on, and gives the index after the last that it got.
+unsigned fill_buffer(ThreadHeap& thread, const SlotClass& slot_class, BlockIndex block, unsigned first, Bytes size) {
+  AllocationBuffer& buffer = thread.buffers[slot_class.id];
+  if (!buffer.active) thread.active_classes.push_back(slot_class.id);
+  const Slots slots = heap.slots_of(block);
+  const unsigned end = std::min(slots.count, first + static_cast<unsigned>(size / slots.size) + 1);
+  const Bytes longest = options.collect_every != 0 ? std::min(kLongestRun, options.collect_every / 4) : kLongestRun;
+  buffer = {.next = slots.state + first,
+            .end = slots.state + end,
+            .address = slots[first].address,
+            .slot_size = static_cast<std::uint16_t>(slots.size),
+            .stride = static_cast<std::uint16_t>(std::clamp<Bytes>(longest * slots.count / kBlockBytes, 1, 64)),
+            .refill_size = static_cast<std::uint16_t>(size),
+            .pristine = heap.blocks[block].pristine,
+            .finalizable = slot_class.type->is_finalizable(),
+            .blacklisted = slots.size <= blacklist::kLargestSlot && blacklist::has_any(block),
+            .active = true};
+  if (sites::is_sampling()) buffer.stride = sites::unaliased(buffer.stride, slots.count);
+  return end;
+}
+
+/// Gives the thread's buffer more slots of the class. False at the heap's limit.
+[[gnu::noinline]] bool refill_buffer(ThreadHeap& thread, SlotClass& slot_class) {
+  constexpr std::uint8_t kFlags = block_flag::kYoung | block_flag::kAllocatedIn;
+  const Bytes size = std::clamp<Bytes>(Bytes{thread.buffers[slot_class.id].refill_size} * 4, kFirstRefill, kBlockBytes);
+  const unsigned fill_limit = ledger.fill_limits[slot_class.type->has(detail::scanned) ? 0 : 1];
+  // A busy thread takes a whole new block, and so no lock, unless there are holes to fill.
+  if (size == kBlockBytes && slot_class.listed_levels % (1U << fill_limit) == 0 && !is_sweeping()) {
+    if (const BlockIndex block = add_block(slot_class, &thread.blocks); block != kNoBlock) {
+      touch_block(block, kFlags);
+      fill_buffer(thread, slot_class, block, 0, size);
+      return true;
+    }
+  }
   const Locked guard(*slot_class.lock);
   if (slot_class.current == kNoBlock) {
-    const unsigned fill_limit = ledger.fill_limits[slot_class.type->has(detail::scanned) ? 0 : 1];
     const BlockIndex block = block_with_room(slot_class, fill_limit);
     if (block == kNoBlock) return false;
     unlist(block);
-    touch_block(block, block_flag::kYoung | block_flag::kAllocatedIn);
+    touch_block(block, kFlags);
     // If another thread set one meanwhile, the rest of that block waits for its sweep.
     slot_class.current = block;
     slot_class.next_slot = 0;
-    // The block that is likely to follow, so that its first slots do not wait for memory.
+    // This block is likely to follow, and its first slots should not wait for memory.
     if (const BlockIndex next = fullest_block(slot_class, fill_limit); next != kNoBlock) {
       __builtin_prefetch(heap.slots_of(next).state, 1);
       for (Bytes ahead = 0; ahead < 512; ahead += 64) __builtin_prefetch((heap.start_of(next) + ahead).as(), 1);
     }
   }
-  AllocationBuffer& buffer = thread.buffers[slot_class.id];
-  if (!buffer.active) thread.active_classes.push_back(slot_class.id);
-  const Bytes refill_size = std::clamp<Bytes>(Bytes{buffer.refill_size} * 4, kFirstRefill, kBlockBytes);
-  const Slots slots = heap.slots_of(slot_class.current);
-  const unsigned first = slot_class.next_slot;
-  slot_class.next_slot = std::min(slots.count, first + static_cast<unsigned>(refill_size / slots.size) + 1);
-  const Bytes longest = options.collect_every != 0 ? std::min(kLongestRun, options.collect_every / 4) : kLongestRun;
-  buffer = {.next = slots.state + first,
-            .end = slots.state + slot_class.next_slot,
-            .address = slots[first].address,
-            .slot_size = static_cast<std::uint16_t>(slots.size),
-            .stride = static_cast<std::uint16_t>(std::clamp<Bytes>(longest * slots.count / kBlockBytes, 1, 64)),
-            .refill_size = static_cast<std::uint16_t>(refill_size),
-            .pristine = heap.blocks[slots.block].pristine,
-            .finalizable = slot_class.type->is_finalizable(),
-            .blacklisted = slots.size <= blacklist::kLargestSlot && blacklist::has_any(slots.block),
-            .active = true};
-  if (sites::is_sampling()) buffer.stride = sites::unaliased(buffer.stride, slots.count);
-  if (slot_class.next_slot == slots.count) slot_class.current = kNoBlock;
+  slot_class.next_slot = fill_buffer(thread, slot_class, slot_class.current, slot_class.next_slot, size);
+  if (slot_class.next_slot == slot_class.slots_per_block) slot_class.current = kNoBlock;
   return true;
 }
 
@@ -81,7 +96,7 @@ Address take_slot(SlotClass& slot_class) {
   if (slot_class.id >= thread.buffers.size()) thread.buffers.resize(slot_class.id + 1);
   AllocationBuffer& buffer = thread.buffers[slot_class.id];
   while (buffer.ready == 0 && !prepare_slots(thread, buffer)) {
-    if (!renew_claim(thread, slot_class)) return {};
+    if (!refill_buffer(thread, slot_class)) return {};
   }
   return take_run(buffer, thread.cursors[slot_class.id]);
 }
@@ -123,7 +138,6 @@ void account_and_check(Bytes upcoming) {
     account(own_heap(), upcoming);
     shed_empty_pages();
   }
-  publish_counters();
   if (allocating_heap->unpaced != 0 && gate.depth == 0)
     destructor_pacing::charge(std::exchange(allocating_heap->unpaced, 0));
   const bool may_wait = unwaited + upcoming >= kBytesPerWait;
@@ -143,26 +157,28 @@ BlockIndex block_with_room(SlotClass& slot_class, unsigned fill_limit) {
     slot_class.lock->lock();
     block = fullest_block(slot_class, fill_limit);
   }
-  if (block == kNoBlock) block = add_block(slot_class);
+  if (block == kNoBlock) block = add_block(slot_class, &own_heap().blocks);
   return block != kNoBlock ? block : fullest_block(slot_class, kFillLevels);
 }
 
 Address allocate_large(SlotClass& slot_class, Bytes size, Bytes alignment, bool zeroed) {
-  Range dirty;
+  LargeObject object;
   const Address start = allocate_with_retry(size, [&] {
     ThreadHeap& thread = own_heap();
     sweep_for_room([&](Bytes freed) { return freed >= size; });
     const Locked guard(*slot_class.lock);
-    const LargeObject object = add_large(slot_class, size, alignment);
+    object = add_large(slot_class, size, alignment);
     if (object.slot) thread.credit -= static_cast<std::int64_t>(size);
     if (object.slot && slot_class.type->is_finalizable() && destructor_pacing::step != 0)
       count_finalizable(thread, 1, destructor_pacing::step);
-    dirty = object.dirty;
     return object.slot.address;
   });
-  if (size >= 2 * kBlockBytes) publish_counters();
-  // Outside the NoStop, since this may take milliseconds.
-  if (zeroed && !dirty.empty()) std::memset(dirty.begin.as(), 0, dirty.size());
+  if (size >= 1_MiB) publish_counters();
+  // This is outside the NoStop, since it may take milliseconds.
+  if (zeroed && !object.dirty.empty()) {
+    object.is_cold ? platform::zero_past_cache(object.dirty)
+                   : void(std::memset(object.dirty.begin.as(), 0, object.dirty.size()));
+  }
   if (start && platform::sanitizers::checks_races()) platform::sanitizers::forget_accesses(Range::sized(start, size));
   return start;
 }

@@ -174,6 +174,7 @@ void flush_caches(ThreadHeap& thread) {
   for (Bin& bin : thread.bins) flush_bin(bin, bin.count);
   for (unsigned index = 0; index < detail::size_classes; ++index)
     flush_reserve(thread.bins[index], thread.reserves[index]);
+  thread.blocks.flush();
 }
 
 void trim_spare() {

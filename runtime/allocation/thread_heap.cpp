@@ -5,6 +5,7 @@
 #include "platform/threads.hpp"
 #include "runtime/allocation/malloc_cache.hpp"
 #include "runtime/allocation/sites.hpp"
+#include "runtime/base/beacon.hpp"
 #include "runtime/base/ledger.hpp"
 #include "runtime/base/options.hpp"
 #include "runtime/heap/types.hpp"
@@ -27,6 +28,16 @@ constinit std::size_t next_census = 16;
 constinit pid_t process = 0;
 constinit pthread_key_t exit_key = 0;
 
+/// The ledger's counters are shared, so threads report less often the more of them there are. Together they must still
+/// not overrun the next trigger by much.
+Bytes shared_credit(Bytes allocators) {
+  constexpr Bytes kMostCredit = 16 * kCredit;
+  if (allocators <= 1) return kCredit;
+  const Bytes trigger = std::min<Bytes>(ledger.used_trigger, ledger.pacing_trigger);
+  const Bytes room = saturating_sub(trigger, ledger.used() + ledger.extra_weight);
+  return std::clamp(std::min(allocators * kCredit, room / (2 * allocators)), kCredit, kMostCredit);
+}
+
 void drop_runs(ThreadHeap& thread) {
   Bytes unused = 0;
   for (const std::uint32_t id : thread.active_classes) {
@@ -36,6 +47,7 @@ void drop_runs(ThreadHeap& thread) {
     thread.buffers[id] = {.refill_size = static_cast<std::uint16_t>(thread.buffers[id].refill_size / 2)};
   }
   thread.active_classes.clear();
+  thread.blocks.flush();
   account(thread);
   // The program never had these, though the sweep will count them.
   ledger.allocated_bytes -= unused;
@@ -115,13 +127,19 @@ ThreadHeap& own_heap_with_cursors() {
 
 void account(ThreadHeap& thread, Bytes upcoming) {
   if (thread.unaccounted != 0) ledger.used_bytes += std::exchange(thread.unaccounted, 0);
-  const auto allocated = static_cast<Bytes>(thread.granted - thread.credit);
-  if (allocated != 0) ledger.allocated_bytes += allocated;
-  thread.allocated_lately += allocated;
+  const auto own = static_cast<Bytes>(thread.granted - thread.credit);
+  Bytes allocators = 1;
+  if (own != 0) {
+    const Bytes total = ledger.allocated_bytes.add(own);
+    allocators = saturating_sub(total, std::exchange(thread.total_seen, total)) / own;
+    thread.allocated_lately += own;
+    publish_progress(total, own);
+  }
   // The verifier wants to hear of every malloc.
-  const Bytes credit = options.verify               ? 0
-                       : options.collect_every != 0 ? std::min(kCredit, options.collect_every / 4)
-                                                    : std::clamp(8 * upcoming, kCredit, 8 * kCredit);
+  const Bytes credit = options.verify ? 0
+                       : options.collect_every != 0
+                           ? std::min(kCredit, options.collect_every / 4)
+                           : std::max(shared_credit(allocators), std::min(8 * upcoming, 8 * kCredit));
   thread.credit = thread.granted = static_cast<std::int64_t>(std::min(credit, sites::most_credit(thread)));
 }
 

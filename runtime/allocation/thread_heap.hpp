@@ -8,6 +8,7 @@
 
 #include "platform/own_memory.hpp"
 #include "runtime/base/cursors.hpp"
+#include "runtime/heap/blocks.hpp"
 #include "runtime/heap/heap_map.hpp"
 #include "runtime/references/deferred_frees.hpp"
 
@@ -29,7 +30,7 @@ struct alignas(64) AllocationBuffer {
   Address address{};  // Of `next`.
   std::uint16_t slot_size = 0;
   std::uint16_t stride = 0;
-  /// How much to buffer next time. It starts small, so that threads share the block of a seldom-used type.
+  /// How many bytes to take next time. It starts small, so that threads share the block of a seldom-used type.
   std::uint16_t refill_size = 0;
   bool pristine = false;
   bool finalizable = false;
@@ -65,7 +66,7 @@ struct ThreadHeap {
   static constexpr unsigned kLargeBins = 4, kBins = detail::size_classes + kLargeBins;
 
   std::array<Bin, kBins> bins{};
-  /// Bytes that it may allocate before it must settle with the ledger. Negative when that is due.
+  /// Bytes that it may allocate before it must report to the ledger. Negative when that is due.
   std::int64_t credit = -1;
   std::int64_t granted = -1;
   /// Not yet added to the ledger's `used_bytes`.
@@ -75,6 +76,10 @@ struct ThreadHeap {
   std::array<Reserve, detail::size_classes> reserves{};
   /// Objects with destructors that it has made since it was last paced.
   unsigned unpaced = 0;
+
+  BlockCache blocks;
+  /// The ledger's `allocated_bytes` after this thread last added to it.
+  Bytes total_seen = 0;
 
   std::uint64_t* cursors = nullptr;
   platform::OwnVector<AllocationBuffer> buffers;
@@ -86,7 +91,7 @@ struct ThreadHeap {
   /// Zero if unknown.
   pid_t owner = 0;
 
-  /// Makes its next slow path settle with the ledger.
+  /// Makes its next slow path report to the ledger.
   void end_credit() {
     if (credit >= 0) granted -= std::exchange(credit, -1) + 1;
   }
@@ -99,7 +104,8 @@ struct ThreadHeap {
 ThreadHeap& own_heap();
 /// The same, with a table of cursors.
 ThreadHeap& own_heap_with_cursors();
-/// Adds what the thread has allocated to the ledger, and gives it new credit: more if it asks for big blocks.
+/// Adds what the thread has allocated to the ledger, and gives it new credit. It gets more if it asks for big blocks,
+/// or if many threads allocate.
 void account(ThreadHeap& thread, Bytes upcoming = 0);
 
 /// Takes every thread's runs away, in a pause. Their unused slots stay young and unreached, so the next sweep frees

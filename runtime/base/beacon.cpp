@@ -39,6 +39,11 @@ void publish_counters() {
   }
 }
 
+void publish_progress(Bytes total, Bytes added) {
+  const Bytes step = std::bit_floor(std::max(std::clamp(total / 64, 64_KiB, 1_MiB), ledger.used() / 128));
+  if (total % step < added) publish_counters();
+}
+
 void publish_obstacle(wire::Task task, const char* reason) {
   publish_counters();
   if (made_in != platform::process_generation()) return;  // Another thread is making the page.

@@ -15,6 +15,8 @@ class Relaxed {
     return *this;
   }
   void operator+=(T delta) { value_.fetch_add(delta, std::memory_order_relaxed); }
+  /// Gives the sum.
+  T add(T delta) { return value_.fetch_add(delta, std::memory_order_relaxed) + delta; }
   void operator-=(T delta) { value_.fetch_sub(delta, std::memory_order_relaxed); }
   /// Replaces the value by `change(value)`, atomically.
   template <class Change>

@@ -38,7 +38,7 @@ void for_each_in(Range range, Visit visit) {
 }  // namespace
 
 void add(Address address) {
-  const Half half = heap.range(Half::scanned).contains(address) ? Half::scanned : Half::pointer_free;
+  const Half half = heap.half_of(address);
   if (address >= heap.start_of(heap.used(half).end) + kLookAhead) return;
   const Bytes offset = address - heap.base;
   Row& row = row_of(address);

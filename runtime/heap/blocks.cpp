@@ -3,6 +3,7 @@
 #include "platform/own_memory.hpp"
 #include "platform/pages.hpp"
 #include "runtime/base/check.hpp"
+#include "runtime/base/collector.hpp"
 #include "runtime/base/ledger.hpp"
 #include "runtime/base/options.hpp"
 #include "runtime/heap/lost_blocks.hpp"
@@ -24,14 +25,29 @@ constinit Relaxed<BlockIndex> next_to_shed;
 
 Bytes limit_for(const Type& type) { return type.kind == Kind::malloc ? ledger.malloc_limit : ledger.collected_limit; }
 
-block_pool::Run take_run(const SlotClass& slot_class, Bytes size, Bytes alignment) {
+block_pool::Run take_run(const SlotClass& slot_class, Bytes size, Bytes alignment, BlockCache* cache = nullptr) {
   using block_pool::Use;
   const Type& type = *slot_class.type;
   // Leaks that lie apart from other blocks leave memory in long runs, which take few mappings and split no huge page.
   const bool leaking = type.kind == Kind::malloc && sweep_epoch < leaking_until[slot_class.size_class];
   const Use scanned = leaking || (type.is_explicit() && size >= kBulkFrom) ? Use::bulk : Use::scanned;
-  return block_pool::take(type.has(detail::scanned) ? scanned : Use::pointer_free, round_up(size, kBlockBytes),
-                          alignment, limit_for(type));
+  const Use use = type.has(detail::scanned) ? scanned : Use::pointer_free;
+  const block_pool::Run run = cache != nullptr && use != Use::bulk
+                                  ? cache->take(use, limit_for(type))
+                                  : block_pool::pool.take(use, round_up(size, kBlockBytes), alignment, limit_for(type));
+  if (run.wants_ahead) collector::on_fresh_memory();
+  return run;
+}
+
+/// Records that a large object starts at this block, and says whether its memory has probably left the caches since
+/// the last one that did.
+bool renew_use(Block& block, Bytes size) {
+  // Server processors have between 16 and 32 MiB of last-level cache for each group of cores, which others share.
+  constexpr Bytes kCachedBytes = 16_MiB;
+  const auto now = static_cast<std::uint32_t>(ledger.allocated_bytes / kBlockBytes);
+  const auto age = static_cast<std::int32_t>(now - std::exchange(block.used_at, now));
+  const Bytes in_between = static_cast<Bytes>(std::max(age, 0)) * kBlockBytes;
+  return std::min(in_between, block_pool::bytes_held()) >= kCachedBytes || size >= kCachedBytes;
 }
 
 std::uint8_t descriptor_flags(const Type& type) {
@@ -118,13 +134,32 @@ bool release_if_listed(BlockIndex index, SlotClass& slot_class, bool again) {
 
 }  // namespace
 
-BlockIndex add_block(SlotClass& slot_class) {
-  const block_pool::Run run = take_run(slot_class, kBlockBytes, kBlockBytes);
+block_pool::Run BlockCache::take(block_pool::Use use, Bytes limit) {
+  constexpr unsigned kLargestBatch = 16, kDemandPerBlock = 8;
+  block_pool::Run& run = runs_[static_cast<unsigned>(use)];
+  unsigned& demand = demand_[static_cast<unsigned>(use)];
+  demand = std::min(demand + 1, 2 * kLargestBatch * kDemandPerBlock);
+  if (run.range.empty())
+    run = block_pool::pool.take_some(use, std::clamp(demand / kDemandPerBlock, 1U, kLargestBatch), limit);
+  if (run.range.empty()) return {};
+  const Range block = Range::sized(std::exchange(run.range.begin, run.range.begin + kBlockBytes), kBlockBytes);
+  return {block, run.dirty.within(block), std::exchange(run.wants_ahead, false)};
+}
+
+void BlockCache::flush() {
+  for (block_pool::Run& run : runs_) {
+    if (!run.range.empty()) block_pool::pool.give_back(std::array{std::exchange(run, {}).range});
+  }
+  for (unsigned& demand : demand_) demand /= 2;
+}
+
+BlockIndex add_block(SlotClass& slot_class, BlockCache* cache) {
+  const block_pool::Run run = take_run(slot_class, kBlockBytes, kBlockBytes, cache);
   if (run.range.empty()) return kNoBlock;
   const BlockIndex index = heap.block_at(run.range.begin);
   const BlockDescriptor descriptor = small_descriptor(slot_class);
   if (!heap.commit_slots(index, descriptor.tier)) {
-    block_pool::give_back(run.range);
+    block_pool::pool.give_back(std::array{run.range});
     return kNoBlock;
   }
   heap.blocks[index].free_slots = static_cast<std::uint16_t>(slot_class.slots_per_block);
@@ -139,6 +174,7 @@ LargeObject add_large(SlotClass& slot_class, Bytes size, Bytes alignment) {
   if (run.range.empty()) return {};
   const BlockIndex first = heap.block_at(run.range.begin);
   heap.blocks[first].large_size.store(size, std::memory_order_relaxed);
+  const bool is_cold = renew_use(heap.blocks[first], size);
   describe_large(first, span_of(first, size), descriptor_flags(*slot_class.type) | BlockDescriptor::kLarge);
   publish(first, slot_class);
   const Slot slot = heap.slots_of(first)[0];
@@ -152,7 +188,7 @@ LargeObject add_large(SlotClass& slot_class, Bytes size, Bytes alignment) {
                    old ? (heap.new_state & slot_state::kWhite) | slot_state::kOld : SlotState{heap.new_state},
                    __ATOMIC_RELEASE);
   ledger.used_bytes += size;
-  return {slot, run.dirty.within(slot.range())};
+  return {slot, run.dirty.within(slot.range()), is_cold};
 }
 
 LargeObject resize_large(const Slot& slot, Bytes size) {
@@ -165,14 +201,14 @@ LargeObject resize_large(const Slot& slot, Bytes size) {
   }
   if (after.end > before.end) {
     const block_pool::Run more =
-        block_pool::extend(heap.range(before), heap.range(after).size(), limit_for(type_of(slot)));
+        block_pool::pool.extend(heap.range(before), heap.range(after).size(), limit_for(type_of(slot)));
     if (more.range.empty()) return {};
     if (!more.dirty.empty()) dirty.end = more.dirty.end;
     describe_large(slot.block, {before.end, after.end}, heap.descriptor(slot.block).flags);
   } else if (after.end < before.end) {
-    if (!block_pool::can_shrink(heap.range(before))) return {};
+    if (!block_pool::pool.can_shrink(heap.range(before))) return {};
     clear_descriptors({after.end, before.end});
-    block_pool::give_back(heap.range(BlockSpan{after.end, before.end}));
+    block_pool::pool.give_back(std::array{heap.range(BlockSpan{after.end, before.end})});
   }
   heap.blocks[slot.block].large_size.store(size, std::memory_order_relaxed);
   ledger.used_bytes += size - slot.size;
@@ -189,7 +225,7 @@ void EmptyBlocks::add(BlockIndex block) {
 }
 
 void EmptyBlocks::flush() {
-  if (count_ != 0) block_pool::give_back({runs_.data(), std::exchange(count_, 0)});
+  if (count_ != 0) block_pool::pool.give_back({runs_.data(), std::exchange(count_, 0)});
 }
 
 void release_block(BlockIndex index) { EmptyBlocks().add(index); }
@@ -199,7 +235,7 @@ void set_block_aside(BlockIndex index) {
   leaking_until[class_of(index).size_class] = sweep_epoch + kLeakingFor;
   unlist(index);
   std::fill_n(slots.state, slots.count, slot_state::kFree);
-  block_pool::set_aside(heap.range(clear_tables(index)).size());
+  block_pool::pool.set_aside(heap.range(clear_tables(index)).size());
 }
 
 Slots restore_block(BlockIndex index, SlotClass& slot_class, Bytes size, FunctionRef<void(SlotState*)> fill) {
@@ -213,7 +249,7 @@ Slots restore_block(BlockIndex index, SlotClass& slot_class, Bytes size, Functio
       static_cast<std::uint16_t>(std::count(states, states + slot_class.slots_per_block, slot_state::kFree));
   block.pristine = false;
   block.large_size.store(size, std::memory_order_relaxed);
-  block_pool::take_back(heap.range(span).size());
+  block_pool::pool.take_back(heap.range(span).size());
   publish(index, slot_class);
   record_births(index, 0, slot_class.slots_per_block);
   if (slot_class.is_large()) {

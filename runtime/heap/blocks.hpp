@@ -7,13 +7,31 @@
 
 namespace gleaner::runtime {
 
-/// A block of free slots, on no list. kNoBlock at the heap's limit.
-BlockIndex add_block(SlotClass& slot_class);
+/// Unused blocks that one thread has taken from the pool ahead of need, so that it seldom takes the pool's lock.
+class BlockCache {
+ public:
+  /// Gives one block for objects that are scanned or pointer-free.
+  block_pool::Run take(block_pool::Use use, Bytes limit);
+  /// Gives the rest back to the pool.
+  void flush();
+
+ private:
+  /// By Use.
+  std::array<block_pool::Run, 2> runs_{};
+  /// The number of blocks taken, halved at each flush. A batch is a small part of it, so an idle thread holds little.
+  std::array<unsigned, 2> demand_{};
+};
+
+/// Gives a block of free slots that is on no list, or kNoBlock at the heap's limit. No other thread can reach the block
+/// yet, so this needs no lock.
+BlockIndex add_block(SlotClass& slot_class, BlockCache* cache = nullptr);
 
 struct LargeObject {
   Slot slot;
   /// The part that the caller must zero.
   Range dirty;
+  /// That part is unlikely to be in the processor's caches.
+  bool is_cold = false;
 };
 LargeObject add_large(SlotClass& slot_class, Bytes size, Bytes alignment);
 /// Changes the size where the object lies. Gives the part to zero in `dirty`, or no slot if there is no room.

@@ -1,11 +1,10 @@
 // Lays the heap and its tables out, and maps them as the heap grows.
 //
 // Usually all of it is reserved at the start. Under RLIMIT_AS only the parts in use are mapped, with the tables of
-// descriptors and block_flags, which any word that looks like a pointer may lead into.
+// descriptors and block flags, which any word that looks like a pointer may lead into.
 #include "runtime/heap/heap_map.hpp"
 
 #include <sys/mman.h>
-#include <sys/syscall.h>
 
 #include "platform/extent.hpp"
 #include "platform/machine.hpp"
@@ -44,13 +43,18 @@ struct Part {
   }
 };
 
-/// Covers what follows. Its holder also holds a class's lock, the pool's or the collector's, so fork need not take it.
-constinit platform::Lock lock;
-constinit std::array<Part, 2> parts{};
-/// All of the heap and its tables. Empty unless it is reserved whole.
-constinit Range reservation;
+/// What is mapped of the heap and its tables.
+struct Layout {
+  /// It guards the other members.
+  platform::Lock lock;
+  /// By Half.
+  std::array<Part, 2> parts{};
+  /// All of the heap and its tables. It is empty unless they are reserved whole.
+  Range reservation;
+};
+constinit Layout layout;
 
-Part& part_of(BlockIndex block) { return parts[block < heap.block_count() / 2 ? 0 : 1]; }
+Part& part_of(BlockIndex block) { return layout.parts[block < heap.block_count() / 2 ? 0 : 1]; }
 
 Address slot_entry(unsigned table, Bytes block, unsigned tier) {
   return Address::of(table == 0 ? heap.state_table : heap.notes) + ((block + heap.slot_table_bias) << tier);
@@ -67,7 +71,7 @@ std::array<Range, 2> whole_tables(Bytes count) {
 void assign_extents(Half half, Bytes heap_size, bool reserved) {
   const Bytes count = heap_size / 2 / kBlockBytes;
   const Bytes begin = half == Half::scanned ? 0 : count;
-  Part& part = parts[static_cast<unsigned>(half)];
+  Part& part = layout.parts[static_cast<unsigned>(half)];
   part.objects.assign(Range::sized(heap.base + begin * kBlockBytes, heap_size / 2), reserved);
   part.blocks.assign(Range::sized(Address::of(heap.blocks + begin), count * sizeof(Block)), reserved);
   for (unsigned tier = kLowestTier; tier <= kHighestTier; ++tier) {
@@ -85,9 +89,9 @@ bool lay_out(Bytes heap_size, Address hint, bool reserving) {
   const auto padded = [](Bytes table) { return round_up(table + kOverread, kHugePageBytes); };
   Bytes total = heap_size;
   for (const Bytes table : table_sizes) total += padded(table);
-  if (reserving && (reservation = platform::reserve(total, kHugePageBytes, hint)).empty()) return false;
+  if (reserving && (layout.reservation = platform::reserve(total, kHugePageBytes, hint)).empty()) return false;
 
-  heap.base = reserving ? reservation.begin : hint;
+  heap.base = reserving ? layout.reservation.begin : hint;
   Address next = heap.base + heap_size;
   const auto take = [&](Bytes table) { return std::exchange(next, next + padded(table)); };
   heap.state_table = take(table_sizes[0]).as<SlotState>();
@@ -97,15 +101,15 @@ bool lay_out(Bytes heap_size, Address hint, bool reserving) {
   heap.block_flags = take(table_sizes[4]).as<std::uint8_t>();
   heap.slot_table_bias = count;
   for (const Half half : {Half::scanned, Half::pointer_free}) assign_extents(half, heap_size, reserving);
-  if (reserving) platform::prefer_huge_pages(reservation, false);
+  if (reserving) platform::prefer_huge_pages(layout.reservation, false);
 
-  // A false pointer may lead to any block. Its descriptor and activity then read as zero.
+  // A false pointer may lead to any block. Its descriptor and flags then read as zero.
   for (const Range table : whole_tables(count)) {
     if ((!reserving && !platform::reserve_exactly(table)) || !platform::commit_read_only(table)) return false;
     if (!reserving) platform::prefer_huge_pages(table, false);
   }
   // Write tracking needs a mapping to begin with.
-  if (!parts[0].objects.reserve_through(heap.base + kPageBytes)) return false;
+  if (!layout.parts[0].objects.reserve_through(heap.base + kPageBytes)) return false;
   heap.tops[1] = static_cast<BlockIndex>(count / 2);
   __atomic_store_n(&heap.size, heap_size, __ATOMIC_RELEASE);  // free() may be looking at a foreign pointer meanwhile.
   return true;
@@ -132,13 +136,14 @@ bool commit_slot_tables(Part& part, Bytes end, unsigned tier) {
 
 void give_up_reservation() {
   static constinit RangeSet kept;
-  for (Part& part : parts) {
+  for (Part& part : layout.parts) {
     part.for_each_extent([&](Extent& extent) { kept.add(extent.whole()); });
   }
   for (const Range table : whole_tables(heap.block_count())) kept.add(table);
-  kept.for_each_outside(std::exchange(reservation, {}), platform::unreserve);
-  for (Part& part : parts) {
-    part.for_each_extent([&](Extent& extent) { extent.give_up_beyond(&extent == &parts[0].objects ? kPageBytes : 0); });
+  kept.for_each_outside(std::exchange(layout.reservation, {}), platform::unreserve);
+  for (Part& part : layout.parts) {
+    part.for_each_extent(
+        [&](Extent& extent) { extent.give_up_beyond(&extent == &layout.parts[0].objects ? kPageBytes : 0); });
   }
 }
 
@@ -165,14 +170,14 @@ bool HeapMap::reserve() {
 void HeapMap::fit_within(Bytes limit, Bytes hard_limit, Address used_end) {
   // A program may lower its limit to almost nothing for a moment.
   constexpr Bytes kSmallestShrunk = 32_GiB;
-  const Locked guard(lock);
+  const Locked guard(layout.lock);
   room = std::min(room, limit);
-  if (!reservation.empty()) give_up_reservation();
-  if (used_end) parts[0].objects.cut_at(used_end);
-  const Bytes in_use = 2 * (parts[0].objects.committed().size() + kUnusedEnd);
+  if (!layout.reservation.empty()) give_up_reservation();
+  if (used_end) layout.parts[0].objects.cut_at(used_end);
+  const Bytes in_use = 2 * (layout.parts[0].objects.committed().size() + kUnusedEnd);
   const Bytes shrunk = std::max({size_under(limit, hard_limit), 2 * in_use, kSmallestShrunk});
   bool is_unused = true;
-  parts[1].for_each_extent([&](const Extent& extent) { is_unused &= extent.mapped().empty(); });
+  layout.parts[1].for_each_extent([&](const Extent& extent) { is_unused &= extent.mapped().empty(); });
   if (shrunk >= size || !is_unused) return;
 
   // No object lies in the second half, so it can start lower, and the whole tables end sooner.
@@ -184,15 +189,17 @@ void HeapMap::fit_within(Bytes limit, Bytes hard_limit, Address used_end) {
   for (const unsigned table : {0U, 1U}) platform::unreserve({after[table].end, before[table].end});
 }
 
+platform::Lock& HeapMap::lock_for_fork() { return layout.lock; }
+
 void HeapMap::prepare_for_filter() const {
   for (const Range table : whole_tables(block_count())) static_cast<void>(platform::commit(table));
 }
 
 bool HeapMap::commit(Range range) const {
-  const Half half = this->range(Half::scanned).contains(range.begin) ? Half::scanned : Half::pointer_free;
+  const Half half = half_of(range.begin);
   const BlockSpan span{block_at(range.begin), block_at(range.end.up(kBlockBytes))};
   Part& part = part_of(span.begin);
-  const Locked guard(lock);
+  const Locked guard(layout.lock);
   return range.end + kUnusedEnd <= this->range(half).end && commit_slot_tables(part, span.end, kLowestTier) &&
          part.blocks.commit_through(Address::of(blocks + span.end) + kOverread) &&
          commit_entries(pages_of(descriptors, span.begin, span.end)) &&
@@ -202,7 +209,7 @@ bool HeapMap::commit(Range range) const {
 bool HeapMap::commit_slots(BlockIndex block, unsigned tier) const {
   Part& part = part_of(block);
   if (part.slots[tier - kLowestTier][0].committed().end >= slot_entry(0, block + 1, tier) + kOverread) return true;
-  const Locked guard(lock);
+  const Locked guard(layout.lock);
   return commit_slot_tables(
       part, std::min<Bytes>(round_up(block + 1, kTableStep), block_at(part.objects.committed().end)), tier);
 }
@@ -218,8 +225,8 @@ void HeapMap::for_each_slot_table(BlockSpan span, FunctionRef<void(Range)> visit
 }
 
 void HeapMap::for_each_mapping(FunctionRef<void(Range)> visit) const {
-  if (!reservation.empty()) return visit(reservation);
-  for (Part& part : parts) part.for_each_extent([&](const Extent& extent) { visit(extent.mapped()); });
+  if (!layout.reservation.empty()) return visit(layout.reservation);
+  for (Part& part : layout.parts) part.for_each_extent([&](const Extent& extent) { visit(extent.mapped()); });
   std::ranges::for_each(whole_tables(block_count()), visit);
 }
 

@@ -10,6 +10,7 @@
 
 #include "gleaner/detail/abi.hpp"
 #include "platform/function_ref.hpp"
+#include "platform/sync.hpp"
 #include "platform/units.hpp"
 #include "runtime/base/relaxed.hpp"
 #include "runtime/heap/slot_state.hpp"
@@ -74,7 +75,9 @@ struct alignas(64) Block {
   bool pristine;
   /// `free_slots` when its empty pages were last given to the system.
   std::uint16_t shed_with;
-  /// Of a large object, spare byte included. Markers read it without the lock.
+  /// How much had been allocated, in blocks, when a large object last started here. It outlasts the object.
+  std::uint32_t used_at;
+  /// The size of a large object, spare byte included. Markers read it without the lock.
   std::atomic<Bytes> large_size;
   /// One per slot, or null. Under the references lock as well.
   Handle** handles;
@@ -83,6 +86,8 @@ struct alignas(64) Block {
   /// With verify=on: the value of `heap.protections` when each slot was taken.
   std::uint32_t* births;
 };
+
+static_assert(sizeof(Block) == 64);
 
 /// What happened to a block since the last collection. Under the class's lock; free() reads it without.
 namespace block_flag {
@@ -173,6 +178,8 @@ struct HeapMap {
   [[nodiscard]] bool commit(Range range) const;
   /// The same for the states and notes of a block of small slots.
   [[nodiscard]] bool commit_slots(BlockIndex block, unsigned tier) const;
+  /// The lock under which pages are committed. It comes after the pool's and the arenas'.
+  static platform::Lock& lock_for_fork();
   /// In a pause: what is mapped of the heap and its tables. Under RLIMIT_AS, others' memory may lie between.
   void for_each_mapping(FunctionRef<void(Range)> visit) const;
 
@@ -183,6 +190,9 @@ struct HeapMap {
   [[nodiscard]] Range range() const { return Range::sized(base, size); }
   [[nodiscard]] Range range(Half half) const {
     return Range::sized(base + (half == Half::scanned ? 0 : size / 2), size / 2);
+  }
+  [[nodiscard]] Half half_of(Address address) const {
+    return address - base < size / 2 ? Half::scanned : Half::pointer_free;
   }
   [[nodiscard]] Range range(BlockSpan span) const { return {start_of(span.begin), start_of(span.end)}; }
   [[nodiscard]] BlockIndex block_at(Address address) const {

@@ -212,7 +212,7 @@ bool vacate(BlockSpan span) {
   for (BlockIndex block = span.begin; !any && block < std::min(span.end, capacity()); ++block) any = is_backed(block);
   if (!any) return false;
   const Range run = heap.range(span);
-  block_pool::set_aside(run.size());
+  block_pool::pool.set_aside(run.size());
   platform::release(run);
   const Locked guard(lock);
   vacated.push_back({span, false});
@@ -239,8 +239,8 @@ void unmap_vacated(FunctionRef<void(Range)> remapped) {
   for (const Range range : returned.runs()) remapped(range);
   vacated.set_end(std::remove_if(vacated.begin(), vacated.end(), [](Vacated run) {
     if (!returned.covers(heap.range(run.span))) return false;
-    block_pool::take_back(heap.range(run.span).size());
-    block_pool::give_back(heap.range(run.span));
+    block_pool::pool.take_back(heap.range(run.span).size());
+    block_pool::pool.give_back(std::array{heap.range(run.span)});
     return true;
   }));
   if (vacated.empty()) vacated.reset();

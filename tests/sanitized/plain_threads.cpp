@@ -50,6 +50,7 @@ bool ServiceThread::wait(Duration timeout) {
 }
 
 void publish_counters() {}
+void publish_progress(Bytes /*total*/, Bytes /*added*/) {}
 
 namespace sites {
 void sample(Address /*object*/, Bytes /*growth*/) {}
