@@ -7,7 +7,8 @@ list(TRANSFORM patterns REPLACE ".+" "${PROJECT_SOURCE_DIR}/\\0.cpp")
 file(GLOB parts CONFIGURE_DEPENDS ${patterns})
 # plain_threads.cpp stands in for these.
 list(FILTER parts EXCLUDE REGEX "/(sites|leak_samples|stack_memo|lost_blocks|swap_space|adopted_stacks)\\.cpp$")
-gleaner_test_program(sanitized_tests SOURCES tables_test.cpp plain_threads.cpp ${parts} LIBRARIES gleaner_platform)
+file(GLOB tests CONFIGURE_DEPENDS *_test.cpp)
+gleaner_test_program(sanitized_tests SOURCES ${tests} plain_threads.cpp ${parts} LIBRARIES gleaner_platform)
 target_compile_options(sanitized_tests PRIVATE -O1 -g1 -fsanitize=thread,undefined -fno-sanitize-recover=all
                                                $<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)
 target_link_options(sanitized_tests PRIVATE -fsanitize=thread,undefined)
