@@ -14,6 +14,10 @@ list(REMOVE_ITEM gleaner_sources ${gleaner_option_sources})
 add_library(gleaner_options STATIC ${gleaner_option_sources})
 target_link_libraries(gleaner_options PUBLIC gleaner_headers)
 
+# A square root is then one instruction, so that the library needs no libm.
+set_source_files_properties(collectors/policy/heap_sizer.cpp collectors/policy/young_sizer.cpp
+                            PROPERTIES COMPILE_OPTIONS -fno-math-errno)
+
 foreach(part gleaner_platform gleaner_options)
   target_compile_options(${part} PRIVATE $<TARGET_PROPERTY:gleaner_freestanding,INTERFACE_COMPILE_OPTIONS>)
 endforeach()

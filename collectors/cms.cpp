@@ -26,7 +26,7 @@ class Cms final : public Collector {
 
   void on_growth(const HeapState& heap) override {
     if (has_outrun_cycle(heap)) {
-      policy_.note_costly_cycle(true);
+      policy_.after_failure(heap.mode);
       return collect_full({"concurrent mode failure"});
     }
     if (eden_is_full(heap)) return collect_young(heap, "eden full");
@@ -38,9 +38,9 @@ class Cms final : public Collector {
   }
 
   /// A small heap is marked in less time than a cycle's own pauses would take.
-  [[nodiscard]] bool prefers_cycle(const HeapState& heap) const override { return policy_.prefers_cycle(heap, false); }
+  [[nodiscard]] bool prefers_cycle(const HeapState& heap) const override { return policy_.prefers_cycle(heap); }
 
-  bool start_cycle(const char* cause) override { return start_cheaper_cycle({"CMS", cause, "remark"}); }
+  bool start_cycle(const char* cause) override { return start_cheapest_cycle({"CMS", cause, "remark"}); }
 
   /// Compaction lengthens the pause, so the option `compact_every` lets some pauses go without it.
   void collect_full(FullRequest request) override {

@@ -6,7 +6,7 @@
 
 #include <cstdint>
 
-#include "platform/units.hpp"
+#include "collectors/policy/goals.hpp"
 
 namespace gleaner::collectors {
 
@@ -32,11 +32,10 @@ struct HeapState {
   /// False if no thread could carry a cycle on, or if something in the program needs the world to stay stopped.
   bool cycle_is_possible = false;
   bool cycle_is_marking = false;
+  /// The mode of the cycle that is marking.
+  Mode mode = Mode::pause;
   /// Some type has declared its pointer fields, and nothing in the program forbids moving its objects.
   bool may_move = false;
-  bool has_destructors = false;
-  /// Scanning all the roots takes many milliseconds, however small the heap is.
-  bool has_large_roots = false;
   Candidates candidates = Candidates::none;
 };
 
@@ -60,14 +59,6 @@ struct FullRequest {
   bool clear_soft = false;
 };
 
-/// The two ways to mark the heap while the program changes it.
-enum class CycleKind : std::uint8_t {
-  /// Marks the live heap, and scans written pages again: see collections/incremental_cycle.hpp.
-  incremental_update,
-  /// Marks a copy of the heap in a forked process: see collections/snapshot_cycle.hpp.
-  snapshot,
-};
-
 struct CycleRequest {
   const char* name;
   const char* cause;
@@ -85,7 +76,7 @@ class Collections {
   /// Marks the whole heap in one pause: see collections/full.hpp. A cycle that is under way is abandoned first.
   virtual void full(const char* name, Workers workers, const FullRequest& request) = 0;
   /// Starts to mark the whole heap beside the program. Gives false if this kind of cycle cannot run here.
-  virtual bool start_cycle(CycleKind kind, const CycleRequest& request) = 0;
+  virtual bool start_cycle(Mode mode, const CycleRequest& request) = 0;
   /// Has the background thread choose the old regions that are worth evacuating, and build their remembered sets: see
   /// phases/regions.hpp.
   virtual void choose_candidates() = 0;

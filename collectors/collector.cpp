@@ -1,5 +1,7 @@
 #include "collectors/collector.hpp"
 
+#include <algorithm>
+
 namespace gleaner::collectors {
 
 void Collector::on_growth(const HeapState& heap) {
@@ -26,9 +28,9 @@ void Collector::collect_old(const HeapState& heap, const char* cause) {
   if (!prefers_cycle(heap) || !start_cycle(cause)) collect_full({cause});
 }
 
-bool Collector::start_cheaper_cycle(const CycleRequest& request) {
-  return collections_.start_cycle(CycleKind::incremental_update, request) ||
-         collections_.start_cycle(CycleKind::snapshot, request);
+bool Collector::start_cheapest_cycle(const CycleRequest& request) {
+  return std::ranges::any_of(policy_.cycles_by_cost(),
+                             [&](Mode mode) { return collections_.start_cycle(mode, request); });
 }
 
 Collector& make_collector(runtime::CollectorKind kind, Collections& collections, Policy& policy) {

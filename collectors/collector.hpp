@@ -50,8 +50,8 @@ class Collector {
   [[nodiscard]] bool has_outrun_cycle(const HeapState& heap) const {
     return heap.cycle_is_marking && heap.occupancy >= policy_.failure_line();
   }
-  /// Starts the kind of cycle that the policy expects to cost less, or else the other kind.
-  bool start_cheaper_cycle(const CycleRequest& request);
+  /// Starts the kind of cycle that the policy expects to cost least, of those that can run here.
+  bool start_cheapest_cycle(const CycleRequest& request);
 
   Collections& collections_;
   Policy& policy_;

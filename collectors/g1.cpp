@@ -26,7 +26,7 @@ class G1 final : public Collector {
 
   void on_growth(const HeapState& heap) override {
     if (has_outrun_cycle(heap)) {
-      policy_.note_costly_cycle(true);
+      policy_.after_failure(heap.mode);
       return collect_full({"concurrent mode failure"});
     }
     if (eden_is_full(heap)) return collect_young(heap, "eden full");
@@ -43,10 +43,10 @@ class G1 final : public Collector {
 
   /// Stage 2. Candidates come only from a cycle, so where objects may move, even a small heap gets one.
   [[nodiscard]] bool prefers_cycle(const HeapState& heap) const override {
-    return policy_.prefers_cycle(heap, heap.may_move);
+    return policy_.prefers_cycle(heap) || (heap.cycle_is_possible && heap.may_move);
   }
 
-  bool start_cycle(const char* cause) override { return start_cheaper_cycle({"G1", cause, "final mark"}); }
+  bool start_cycle(const char* cause) override { return start_cheapest_cycle({"G1", cause, "final mark"}); }
 
   /// Stage 3. Mixed pauses are young pauses, so without those there is no use in candidates.
   void on_cycle_end(const HeapState& heap) override {

@@ -1,5 +1,6 @@
 #include "collectors/collections/full.hpp"
 
+#include "collectors/collections/measures.hpp"
 #include "collectors/phases/cards.hpp"
 #include "collectors/phases/evacuator.hpp"
 #include "runtime/base/ledger.hpp"
@@ -65,7 +66,7 @@ Bytes compact(const Pause& pause, unsigned workers) {
   platform::ScopedVector<BlockIndex> changed;
   const Bytes moved = evacuate(pause, {workers, 0, changed, sparse.span(), everything.span(), {}});
   runtime::YoungSweep recount(0, 0);
-  for (const BlockIndex block : changed) recount.sweep(block);
+  recount.sweep(changed.span(), [](BlockIndex) {});
   return moved;
 }
 
@@ -86,11 +87,14 @@ bool collect_full(WholeHeap& whole_heap, const char* name, unsigned workers, con
   if (request.clear_soft)
     for_each_soft_block(
         [](BlockIndex block) { runtime::set_descriptor_flag(block, BlockDescriptor::kScanned, false); });
-  event.end_phase("roots");
+  const Duration finding_roots = event.end_phase("roots");
 
   Marker& marker = whole_heap.marker;
   marker.run(job, pause.share_count(), [&](Tracer& tracer, std::size_t share) { pause.scan_share(tracer, share); });
-  whole_heap.sample.marking = event.end_phase("mark");
+  const Duration marking = event.end_phase("mark");
+  const Duration scanning_roots = std::min(time_to_scan(pause, workers), marking);
+  whole_heap.sample.marking = marking - scanning_roots;
+  whole_heap.sample.fixed = finding_roots + scanning_roots;
   whole_heap.unreached.begin(pause, nullptr, Unreached::Queue::doomed);
   whole_heap.unreached.run(job);
   if (request.clear_soft) for_each_soft_block(clear_unreached_soft_targets);

@@ -34,9 +34,15 @@ Bytes estimate_marked_bytes() {
 
 }  // namespace
 
-/// Each overrun doubles it, so that a program that writes without end still gets its collection.
+/// It grows with each overrun, so that a program that writes without end still gets its collection.
 Duration IncrementalCycle::remark_budget() const {
-  return state_.gave_in ? kLongestUnaskedPause : runtime::pause_goal() / 12 * (1U << std::min(state_.overruns, 20U));
+  return whole_heap_.policy.goals().max_pause * 2 / 3 * (1U << std::min(state_.overruns / 2, 20U));
+}
+
+/// Whether a remark would have time for this many pages, with some to spare for what they lead to.
+bool IncrementalCycle::fits_in_remark(std::size_t pages) const {
+  return from_ns(scan_ns_per_page_ * static_cast<double>(pages) / pause_workers()) <=
+         from_ns(in_ns(remark_budget()) * tuning::kRemarkAim);
 }
 
 Marker::Job IncrementalCycle::concurrent_job(const Limit& limit) const {
@@ -75,7 +81,10 @@ bool IncrementalCycle::rescan(const Marker::Job& job) {
         heap.descriptor(pages.block).has(BlockDescriptor::kExplicit))
       tracer.scan(pages, Selection{dead_after(Trace::whole)});
   };
-  return marker().run(pages_only, dirty_.size(), scan_pages) && marker().drain(job);
+  const Instant start = platform::now();
+  const bool scanned = marker().run(pages_only, dirty_.size(), scan_pages);
+  state_.scanning += (platform::now() - start) * job.workers;
+  return scanned && marker().drain(job);
 }
 
 void IncrementalCycle::mark_roots(const Pause& pause) {
@@ -93,6 +102,7 @@ const char* IncrementalCycle::protect() {
   }
   if (!cards::protect(dirty_.span(), [](BlockIndex) { return true; })) return kTrackingLost;
   event().end_phase("protect", false);
+  whole_heap_.sample.has_protected = true;
   if (end == top) state_.step = Step::initial_mark;
   return nullptr;
 }
@@ -105,7 +115,7 @@ const char* IncrementalCycle::initial_mark() {
   heap.is_marked_concurrently.store(true, std::memory_order_relaxed);
   runtime::set_reference_barrier(ReferenceBarrier::values);
   mark_roots(pause);
-  event().end_phase("initial mark");
+  whole_heap_.sample.fixed = event().end_phase("initial mark");
   state_.step = Step::mark;
   return nullptr;
 }
@@ -132,17 +142,24 @@ void IncrementalCycle::mark(const Limit& limit) {
 const char* IncrementalCycle::harvest() {
   if (!cards::harvest(1)) return kTrackingLost;
   cards::list(Reader::cycle, dirty_);
-  if (!cards::protect(dirty_.span(), [](BlockIndex) { return true; })) return kTrackingLost;
-  cards::await_device_writes();
-  state_.rewritten = 0;
-  for (const Pages pages : dirty_) state_.rewritten += static_cast<Bytes>(std::popcount(pages.cards)) * kPageBytes;
+  state_.pages = 0;
+  for (const Pages pages : dirty_) state_.pages += static_cast<std::size_t>(std::popcount(pages.cards));
+  // A round without protection takes no page off the remark, but it does trace what the first trace has missed.
+  state_.is_last_round =
+      whole_heap_.sample.mode == Mode::late_protection && state_.overruns == 0 && fits_in_remark(state_.pages);
+  if (!state_.is_last_round) {
+    if (!cards::protect(dirty_.span(), [](BlockIndex) { return true; })) return kTrackingLost;
+    cards::await_device_writes();
+    whole_heap_.sample.has_protected = true;
+  }
+  state_.scanning = {};
   state_.round = event().end_phase("preclean", false);
   state_.step = Step::preclean;
   return nullptr;
 }
 
 void IncrementalCycle::preclean(const Limit& limit) {
-  constexpr unsigned kMostStalledRounds = 6;
+  constexpr unsigned kMostStalledRounds = 6, kFewestTimedPages = 256;
   const bool complete = rescan(concurrent_job(limit));
   const Duration took = event().end_phase("preclean", false);
   state_.round += took;
@@ -151,16 +168,13 @@ void IncrementalCycle::preclean(const Limit& limit) {
   if (!complete) return;
   state_.stalled_rounds = state_.round < state_.best_round / 4 * 3 ? 0 : state_.stalled_rounds + 1;
   state_.best_round = std::min(state_.best_round, state_.round);
-  // Scattered writes: nearly every page is written again in each round.
-  const bool saturated =
-      state_.stalled_rounds >= 1 && state_.rewritten * 4 >= heap.range(heap.used(runtime::Half::scanned)).size();
-  state_.gave_in = whole_heap_.policy.allows_long_pauses() && saturated && state_.overruns == 0 &&
-                  state_.round > 2 * runtime::pause_goal() && state_.round < 2 * kLongestUnaskedPause;
-  // The remark has about as much to do as this round had, with all the workers and no protecting.
-  state_.step = state_.gave_in || state_.round <= remark_budget() * 2 / (state_.stalled_rounds == 0 ? 3 : 1) ||
-                       state_.stalled_rounds >= kMostStalledRounds
-                   ? Step::remark
-                   : Step::harvest;
+  if (state_.pages >= kFewestTimedPages) scan_ns_per_page_ = in_ns(state_.scanning) / static_cast<double>(state_.pages);
+  // The remark has about as much to do as this round had. More rounds go on for as long as they get much shorter.
+  const bool is_short = state_.round <= remark_budget() / 12;
+  const bool is_bearable = state_.stalled_rounds != 0 && fits_in_remark(state_.pages);
+  state_.step = state_.is_last_round || is_short || is_bearable || state_.stalled_rounds >= kMostStalledRounds
+                    ? Step::remark
+                    : Step::harvest;
 }
 
 /// At the first remark that completes. False if it must go on after the pause.
@@ -179,10 +193,9 @@ const char* IncrementalCycle::remark() {
   const Marker::Job job{.workers = pause_workers(), .limit = {platform::now() + remark_budget()}};
   if (!rescan(job)) {
     ++state_.overruns;
-    state_.gave_in = false;
     state_.step = Step::harvest;
   } else if (!trace_unreached(pause, job)) {
-    runtime::drop_all_runs();  // Their slots are unmarked.
+    whole_heap_.sample.threads = runtime::drop_all_runs();  // Their slots are unmarked.
     heap.new_state = slot_state::kNew & ~slot_state::kWhite;
     runtime::set_reference_barrier(ReferenceBarrier::values_and_reads);
     state_.step = Step::unreached;
@@ -195,6 +208,7 @@ const char* IncrementalCycle::remark() {
     whole_heap_.sample.for_dead = state_.for_unreached / speedup;
     whole_heap_.sample.faults = cards::take_fault_count();
     whole_heap_.end_trace(pause, false);
+    if (!whole_heap_.sample.has_protected) event().remark("no page was protected");
     if (state_.overruns != 0) event().remark("%s ran out of time %u times", state_.remark_name, state_.overruns);
   }
   event().end_phase(state_.remark_name);
@@ -204,7 +218,8 @@ const char* IncrementalCycle::remark() {
 const char* IncrementalCycle::obstacle() { return cards::start_tracking(); }
 
 void IncrementalCycle::start(const CycleRequest& request) {
-  state_ = {.step = Step::protect, .remark_name = request.last_pause_name};
+  const bool protects = whole_heap_.sample.mode == Mode::incremental_update;
+  state_ = {.step = protects ? Step::protect : Step::initial_mark, .remark_name = request.last_pause_name};
 }
 
 Cycle::Outcome IncrementalCycle::step(const Limit& limit, bool allocators_wait) {

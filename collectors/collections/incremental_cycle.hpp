@@ -44,13 +44,14 @@ class IncrementalCycle final : public Cycle {
     /// The length of this round of precleaning, and of the shortest so far.
     Duration round{}, best_round = Duration::max();
     Duration for_unreached{};
+    /// The number of pages that this round scans, and the workers' time that has gone into that.
+    std::size_t pages = 0;
+    Duration scanning{};
+    bool is_last_round = false;
     /// The number of rounds in a row that were not clearly the shortest.
     unsigned stalled_rounds = 0;
     /// The number of remarks that ran out of time.
     unsigned overruns = 0;
-    /// In this round: the size of the written pages.
-    Bytes rewritten = 0;
-    bool gave_in = false;
     /// Allocators spend most of their time waiting.
     bool behind = false;
   };
@@ -68,12 +69,15 @@ class IncrementalCycle final : public Cycle {
   bool trace_unreached(const Pause& pause, const Marker::Job& job);
   void end_marking();
   [[nodiscard]] Duration remark_budget() const;
+  [[nodiscard]] bool fits_in_remark(std::size_t pages) const;
   [[nodiscard]] Marker::Job concurrent_job(const Limit& limit) const;
   Event& event() { return whole_heap_.event; }
   Marker& marker() { return whole_heap_.marker; }
 
   WholeHeap& whole_heap_;
   State state_;
+  /// What one worker takes to scan the marked objects of a page, as last measured.
+  double scan_ns_per_page_ = 500;
   platform::OwnVector<Pages> dirty_;
 };
 

@@ -58,7 +58,7 @@ const char* SnapshotCycle::take_snapshot() {
   const Pause pause(whole_heap_.event, "snapshot", runtime::RootScope::all);
   if (pause.failure() != nullptr) return pause.failure();
   if (const char* refusal = coverage_.prepare(pause)) return refusal;
-  whole_heap_.event.end_phase("roots");
+  whole_heap_.sample.fixed = whole_heap_.event.end_phase("roots");
   if (!marks_.map()) return "no address space is left for a snapshot's marks";
 
   runtime::drop_all_runs();  // Their slots are unmarked.

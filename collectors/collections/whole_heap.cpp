@@ -1,5 +1,6 @@
 #include "collectors/collections/whole_heap.hpp"
 
+#include "collectors/collections/measures.hpp"
 #include "collectors/collections/young.hpp"
 #include "collectors/phases/cards.hpp"
 #include "collectors/phases/line.hpp"
@@ -25,16 +26,16 @@ void WholeHeap::end_trace(const Pause& pause, bool exact) {
   GLEANER_CHECK(runtime::is_in_pause(), "the world is stopped");
   runtime::embedder().after_trace(marker, pause_workers());
   if (runtime::options.verify) verify_trace(pause, Trace::whole, exact);
-  runtime::drop_all_runs();
+  sample.threads = count_allocating(std::max(runtime::drop_all_runs(), sample.threads));
   runtime::drop_all_caches();
   runtime::begin_sweep();
   sweeping = true;
   is_swept = false;
   sample.growth = event.kind == EventKind::cycle ? saturating_sub(ledger.used(), event.before) : 0;
+  sample.length = platform::now() - event.start;
   sample.waited = waited.exchange({});
   sample.root_bytes = pause.root_bytes();
-  if (policy.try_generations(policy.goals().needs_generations) && cards::start_tracking() != nullptr)
-    policy.give_up_generations();
+  if (policy.try_generations() && cards::start_tracking() != nullptr) policy.give_up_generations();
   if (policy.generational()) protect_large_roots();
   cards::clear(cards::Reader::young);  // Nothing is young now.
 }

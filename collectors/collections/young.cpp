@@ -1,5 +1,6 @@
 #include "collectors/collections/young.hpp"
 
+#include "collectors/collections/measures.hpp"
 #include "collectors/observers.hpp"
 #include "collectors/phases/cards.hpp"
 #include "collectors/phases/evacuator.hpp"
@@ -67,6 +68,26 @@ void remember_whole(BlockIndex block) {
   for (; block <= last; ++block) cards::of(Reader::young, block) = kAllCards;
 }
 
+runtime::YoungSweep sweep_young_blocks(std::span<const BlockIndex> blocks, const Policy& policy, unsigned workers) {
+  // Waking a worker takes about as long as sweeping a few tasks does.
+  constexpr std::size_t kBlocksPerTask = 32, kFewTasks = 8;
+  const unsigned age = policy.tenuring_age();
+  runtime::YoungSweep all(age, 0);
+  platform::Lock lock;
+  // Tasks that run at once may each use the same room, which only leaves a few more survivors young.
+  runtime::Relaxed<Bytes> room = policy.survivor_space();
+  for_each_task(
+      workers, (blocks.size() + kBlocksPerTask - 1) / kBlocksPerTask, kFewTasks, [&](unsigned, std::size_t task) {
+        const std::span<const BlockIndex> rest = blocks.subspan(task * kBlocksPerTask);
+        runtime::YoungSweep part(age, room);
+        part.sweep(rest.first(std::min(rest.size(), kBlocksPerTask)), [](BlockIndex block) { remember_whole(block); });
+        const platform::Locked guard(lock);
+        room = saturating_sub(room, saturating_sub(part.totals.live, part.promoted));
+        all += part;
+      });
+  return all;
+}
+
 }  // namespace
 
 void list_young_blocks(platform::OwnVector<BlockIndex>& blocks) {
@@ -102,10 +123,8 @@ const char* YoungCollection::find_written_pages() {
   for (const Pages pages : dirty_) {
     if (is_worth_protecting(pages.block)) written += static_cast<Bytes>(std::popcount(pages.cards)) * kPageBytes;
   }
-  const bool optional =
-      options.adaptive && options.young_size == 0 && options.collect_every == 0 && !policy_.goals().needs_generations;
-  if (optional && written > 2 * policy_.eden() + 16_MiB) {
-    policy_.give_up_generations(true);
+  if (policy_.generations_are_optional() && options.collect_every == 0 && written > 2 * policy_.eden() + 16_MiB) {
+    policy_.give_up_generations(written / kPageBytes);
     return "too many old pages were written";
   }
   if (!cards::protect(dirty_.span(), [](BlockIndex block) { return is_worth_protecting(block); }))
@@ -146,8 +165,8 @@ void YoungCollection::mark(const Pause& pause) {
   event_.end_phase("mark");
   unreached_.begin(pause, &young_blocks_, queue_moves ? Unreached::Queue::doomed : Unreached::Queue::marked);
   unreached_.run(job);
-  flag_large_tails(0);
   runtime::embedder().after_trace(marker_, workers_);
+  flag_large_tails(0);
   sample_.for_dead = event_.end_phase("dead objects");
   if (options.verify) verify_trace(pause, Trace::young, false);
 }
@@ -168,11 +187,11 @@ bool YoungCollection::find_roots(Pause& pause) {
     report_skipped(event_.cause, failure);
     return false;
   }
-  runtime::drop_all_runs();
+  sample_.threads = count_allocating(runtime::drop_all_runs());
   runtime::drop_all_caches();
   list_young_blocks(young_blocks_);
   event_.end_phase("roots");
-  sample_.fixed = platform::thread_time() - thread_time_before_;
+  sample_.fixed = platform::thread_time() - thread_time_before_ + time_to_scan(pause, workers_);
   return true;
 }
 
@@ -193,10 +212,7 @@ void YoungCollection::evacuate(const Pause& pause, const CollectionSet& old) {
 
 void YoungCollection::sweep(Pause& pause, bool during_cycle) {
   runtime::early_release::forget(Trace::young);
-  runtime::YoungSweep sweep(policy_.tenuring_age(), policy_.survivor_space());
-  for (const BlockIndex block : young_blocks_) {
-    if (sweep.sweep(block)) remember_whole(block);
-  }
+  const runtime::YoungSweep sweep = sweep_young_blocks(young_blocks_.span(), policy_, workers_);
   if (!during_cycle) protect_large_roots();
   ledger.live_bytes = saturating_sub(ledger.used(), sweep.totals.doomed);
   ledger.promoted_bytes += sweep.promoted;
@@ -207,11 +223,11 @@ void YoungCollection::sweep(Pause& pause, bool during_cycle) {
 
   // Time that was lost to other programs is no reason to change course.
   sample_.pause = std::min(event_.total_pause, platform::thread_time() - thread_time_before_);
+  sample_.fixed = std::min(sample_.fixed, std::max(sample_.pause - sample_.for_dead, Duration{}));
   sample_.freed = std::max(sweep.totals.freed, sweep.totals.doomed);
   sample_.doomed = sweep.totals.doomed;
   sample_.by_age = sweep.by_age;
   sample_.faults = cards::take_fault_count();
-  sample_.needed = policy_.goals().needs_generations;
   event_.promoted = sweep.promoted;
   event_.survivors = sweep.totals.live + sweep.totals.doomed - sweep.promoted;
 }

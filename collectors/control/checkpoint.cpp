@@ -44,16 +44,22 @@ void on_fresh_memory() {
   if (!has_collected_types()) block_pool::populate_ahead(1);
 }
 
+/// The number of allocators that are waiting for a cycle.
+static constinit Relaxed<unsigned> waiting_threads;
+
 static void pace_and_collect(Bytes upcoming) {
   if (ledger.used() + upcoming >= ledger.pacing_trigger) {
-    if (!background::is_running()) background::start_threads_if_needed();  // A child that was forked during a cycle has nobody to wait for.
-    const Duration delay = scheduler.delay(std::max(upcoming, 64_KiB));
+    if (!background::is_running())
+      background::start_threads_if_needed();  // A child that was forked during a cycle has nobody to wait for.
+    const Duration delay = scheduler.delay(std::max(upcoming, 64_KiB), waiting_threads + 1);
     // Shorter sleeps last as long as this one anyway.
     if (delay >= 20us) {
       const Instant start = platform::now();
       run_as_collector([&] {
         const Stall stall;
+        waiting_threads += 1;
         platform::futex_wait(platform::Futex{0}, 0, delay);
+        waiting_threads -= 1;
       });
       scheduler.collections().note_wait(platform::now() - start);
     }
@@ -69,7 +75,8 @@ static void pace_and_collect(Bytes upcoming) {
     with_collector_lock([&] {
       if (ledger.is_due(upcoming)) scheduler.on_growth(upcoming, background::is_running());
       // However far off the first collection is, the threads start once the heap is sizeable.
-      if (!background::is_running() && ledger.used() + upcoming < background::kSizeableHeap && runtime::has_collected_types())
+      if (!background::is_running() && ledger.used() + upcoming < background::kSizeableHeap &&
+          runtime::has_collected_types())
         ledger.used_trigger = std::min<Bytes>(ledger.used_trigger, background::kSizeableHeap + 1_MiB);
     });
   });

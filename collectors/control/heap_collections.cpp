@@ -25,9 +25,8 @@ HeapState HeapCollections::state(Bytes upcoming, Bytes upcoming_young) const {
                            !whole_heap_.must_unmark && runtime::embedder().allows_young(),
       .cycle_is_possible = !hazards.guarded_heap && !whole_heap_.must_unmark && !runtime::embedder().needs_one_pause(),
       .cycle_is_marking = cycle_ != nullptr,
+      .mode = whole_heap_.sample.mode,
       .may_move = may_move(),
-      .has_destructors = runtime::has_destructible_types(),
-      .has_large_roots = hazards.large_roots,
       .candidates = regions_.is_ready()         ? Candidates::ready
                     : regions_.has_candidates() ? Candidates::awaiting_remembered_sets
                                                 : Candidates::none};
@@ -95,17 +94,15 @@ void HeapCollections::full(const char* name, Workers workers, const FullRequest&
   }
 }
 
-bool HeapCollections::start_cycle(CycleKind kind, const CycleRequest& request) {
+bool HeapCollections::start_cycle(Mode mode, const CycleRequest& request) {
   GLEANER_CHECK(runtime::holds_collector_lock(), "the caller holds the collector lock");
   GLEANER_REQUIRE(!whole_heap_.sweeping, "the last sweep is finished before a collection starts");
-  Cycle* cycle = kind == CycleKind::snapshot ? static_cast<Cycle*>(&snapshot_) : &incremental_;
+  Cycle* cycle = mode == Mode::snapshot ? static_cast<Cycle*>(&snapshot_) : &incremental_;
   if (cycle->obstacle() != nullptr) return false;
   abandon_regions();
-  if (kind == CycleKind::incremental_update) {
-    chores_.keep_protection();
-    chores_.note_protection();
-  }
+  if (mode == Mode::incremental_update) chores_.keep_protection();
   whole_heap_.begin(EventKind::cycle, request.name, request.cause);
+  whole_heap_.sample.mode = mode;
   cycle->start(request);
   cycle_ = cycle;
   return true;
@@ -145,8 +142,8 @@ void HeapCollections::plan_chores() {
   const Bytes goal = policy_.heap_goal();
   const Bytes wanted = std::clamp(goals.leaks_only ? 0 : recent_peak_, goal + goal / 4, 2 * goal + 16_MiB);
   chores_.trim(is_idle ? 0 : saturating_sub(wanted, block_pool::bytes_in_use()) + 8_MiB);
-  chores_.join_pages(whole_heap_.event.kind == EventKind::full && !is_idle && !goals.leaks_only &&
-                     !goals.strict_pauses);
+  chores_.join_pages(!whole_heap_.sample.has_protected && !is_idle && !goals.leaks_only &&
+                     runtime::options.max_pause == Duration{});
 }
 
 HeapCollections::Progress HeapCollections::sweep(const Limit& limit) {
@@ -181,6 +178,7 @@ Cycle::Next HeapCollections::next() const {
 HeapCollections::Progress HeapCollections::work(const Limit& limit, bool allocators_wait) {
   if (cycle_ != nullptr) {
     const Cycle::Outcome outcome = cycle_->step(limit, allocators_wait);
+    if (whole_heap_.sample.has_protected) chores_.note_protection();
     if (outcome.failure != nullptr) {
       abandon_cycle(outcome.failure);
       return Progress::cycle_failed;

@@ -16,7 +16,7 @@ class HeapCollections final : public Collections {
   void young(const YoungRequest& request) override;
   void mixed(const YoungRequest& request, Duration budget) override;
   void full(const char* name, Workers workers, const FullRequest& request) override;
-  bool start_cycle(CycleKind kind, const CycleRequest& request) override;
+  bool start_cycle(Mode mode, const CycleRequest& request) override;
   void choose_candidates() override { region_step_ = RegionStep::choose; }
 
   /// The heap as it will be once `upcoming` more bytes have been allocated, of which `upcoming_young` go to eden.

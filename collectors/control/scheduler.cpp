@@ -39,12 +39,12 @@ Goals Scheduler::make_goals() const {
       .survivor_ratio = options.survivor_ratio,
       .max_tenuring = options.max_tenuring,
       .max_pause = loan_length_ != Duration{} ? std::min(runtime::pause_goal(), loan_length_) : runtime::pause_goal(),
-      .strict_pauses = options.max_pause != Duration{} || options.start_occupancy != 0 || loan_length_ != Duration{},
       .time_ratio = options.time_ratio,
       .adaptive = options.adaptive,
       .start_occupancy = options.start_occupancy,
       .leaks_only = !runtime::has_collected_types(),
       .headroom = runtime::embedder().headroom_scale(),
+      .small_heap_room = runtime::has_embedder() ? 0 : tuning::kSmallHeapRoom,
       .compact_every = options.compact_every};
   collector_->amend_goals(goals, has_movable_types_);
   return goals;
@@ -64,14 +64,14 @@ void Scheduler::configure(bool options_changed) {
     collector_ = chosen;
     if (starts_anew) {
       policy_ = Policy(make_goals());
-      noise_unknown_ = !is_first && !policy_.goals().strict_pauses;
+      noise_unknown_ = !is_first && options.max_pause == Duration{} && options.start_occupancy == 0;
       collections_.restart_counts();
     } else {
       policy_.set_goals(make_goals());
     }
     // An embedder's programs size the heap so that a short run is never collected at all.
     if (runtime::has_embedder() && options.min_heap != 0) policy_.give_up_generations();
-    pause_workers();  // It reads files the first time, which would lengthen the first pause.
+    processors();  // It reads files the first time, which would lengthen the first pause.
   }
   if (std::exchange(forked_, false) && collections_.cycle() != nullptr && !collections_.cycle()->survives_fork())
     collections_.abandon_cycle("the process has forked");
@@ -118,10 +118,12 @@ void Scheduler::set_triggers() {
   ledger.allocated_trigger = ledger.allocated_bytes + std::min(to_force, sweeping ? kLookIn : kUnlimited);
 
   outrun_ = cycle != nullptr && cycle->is_outrun();
-  pacing_start_ = policy_.pacing_start();
-  failure_line_ = policy_.failure_line();
-  pause_goal_ = policy_.goals().max_pause;
-  ledger.pacing_trigger = outrun_ ? 0 : cycle != nullptr ? policy_.pacing_start() : kUnlimited;
+  const Pacing pacing = policy_.pacing();
+  pacing_start_ = pacing.start;
+  failure_line_ = pacing.failure_line;
+  cycle_length_ = pacing.cycle;
+  longest_wait_ = pacing.longest_wait;
+  ledger.pacing_trigger = outrun_ ? 0 : cycle != nullptr ? pacing.start : kUnlimited;
 
   for (const unsigned half : {0U, 1U})
     ledger.fill_limits[half] = policy_.fill_limit(half == 0, collections_.recent_blocks());
@@ -129,11 +131,11 @@ void Scheduler::set_triggers() {
   block_pool::expect(has_anything_to_collect() && !policy_.goals().leaks_only ? policy_.heap_goal() : 0);
 }
 
-Duration Scheduler::delay(Bytes bytes) const {
+Duration Scheduler::delay(Bytes bytes, unsigned threads) const {
   // The cycle may be waiting for the program's leave to pause, so the program must not wait for the cycle.
   if (gate_.is_held() || gate_.wait_for_loan() != Duration{}) return {};
-  const Duration paced = Pacing{pacing_start_, failure_line_, pause_goal_}.delay(ledger.used(), bytes);
-  return outrun_ ? std::max<Duration>(paced, Duration(pause_goal_) / 16) : paced;
+  const Pacing pacing{pacing_start_, failure_line_, cycle_length_, longest_wait_};
+  return std::max(pacing.delay(ledger.used(), bytes, threads), outrun_ ? pacing.longest_wait / 4 : Duration{});
 }
 
 /// A program that lends time gets its pauses then, unless the heap grows too far before the next loan.
@@ -164,7 +166,7 @@ void Scheduler::take_step(const Limit& limit) {
   GLEANER_CHECK(runtime::holds_collector_lock(), "the caller holds the collector lock");
   const auto step = [&] {
     if (std::exchange(owes_full_collection_, false)) return collector_->collect_full({"concurrent mode failure"});
-    note(collections_.work(limit, policy_.delay(ledger.used(), 64_KiB) >= 100us));
+    note(collections_.work(limit, delay(64_KiB, 1) >= 50us));
   };
   if (next() == Next::runs_beside) return step();
   if (next() != Next::pauses || runtime::embedder().refusal() == nullptr) if_pause_is_bearable(step);

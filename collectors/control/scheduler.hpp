@@ -37,8 +37,9 @@ class Scheduler {
   /// Whether compaction might free most of the heap.
   [[nodiscard]] static bool is_fragmented();
 
-  /// How long an allocator should wait for the marker before it allocates `bytes`. It needs no lock.
-  [[nodiscard]] Duration delay(Bytes bytes) const;
+  /// How long an allocator should wait for the marker before it allocates `bytes`, while `threads` are waiting. It
+  /// needs no lock.
+  [[nodiscard]] Duration delay(Bytes bytes, unsigned threads) const;
 
   PauseGate& gate() { return gate_; }
   HeapCollections& collections() { return collections_; }
@@ -95,7 +96,7 @@ class Scheduler {
   /// delay() reads these without the lock. A mix of old and new values gives one wrong delay, which is still bounded.
   runtime::Relaxed<bool> outrun_;
   runtime::Relaxed<Bytes> pacing_start_, failure_line_ = 1;
-  runtime::Relaxed<Duration> pause_goal_;
+  runtime::Relaxed<Duration> cycle_length_, longest_wait_;
 };
 
 /// The one instance, which with_collector_lock() guards.

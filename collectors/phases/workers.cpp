@@ -30,7 +30,7 @@ constinit const FunctionRef<void(unsigned)>* current_job = nullptr;
 constinit unsigned wanted = 0;
 /// kOpen, plus the helpers that are inside.
 constinit std::atomic<std::uint32_t> work_gate{0};
-constinit runtime::Relaxed<unsigned> processors;
+constinit runtime::Relaxed<unsigned> known_processors;
 
 void serve(ServiceThread& self) {
   const auto number = static_cast<unsigned>(&self - helpers.data()) + 1;
@@ -49,10 +49,14 @@ void serve(ServiceThread& self) {
 
 }  // namespace
 
+unsigned processors() {
+  if (known_processors == 0) known_processors = platform::usable_processors();
+  return known_processors;
+}
+
 unsigned pause_workers() {
   if (runtime::options.workers != 0) return std::min(runtime::options.workers, kMostWorkers);
-  if (processors == 0) processors = std::min(platform::usable_processors(), kMostByDefault);
-  return processors;
+  return std::min(processors(), kMostByDefault);
 }
 
 unsigned concurrent_workers() {

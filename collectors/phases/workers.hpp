@@ -10,6 +10,8 @@ namespace gleaner::collectors {
 
 inline constexpr unsigned kMostWorkers = 64;
 
+/// The number of processors that the process may use.
+unsigned processors();
 /// How many threads may work in a pause, and between pauses. The caller counts as one.
 unsigned pause_workers();
 unsigned concurrent_workers();

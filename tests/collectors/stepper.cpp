@@ -15,7 +15,7 @@ bool start_cycle(bool hurried) {
     runtime::options.fault = hurried ? runtime::Fault::second_remark : runtime::Fault::none;
     runtime::options.max_tenuring = 2;
     scheduler.configure(true);
-    tracking = scheduler.collections().start_cycle(CycleKind::incremental_update, {"CMS", "test", "remark"});
+    tracking = scheduler.collections().start_cycle(Mode::incremental_update, {"CMS", "test", "remark"});
   });
   return tracking;
 }
@@ -31,7 +31,8 @@ bool step_young() {
   with_collector_lock([&] {
     const HeapState state = scheduler.collections().state();
     const std::uint64_t before = runtime::ledger.young_collections;
-    if (state.cycle_is_marking && state.young_is_possible) scheduler.collections().young({"ParNew", "test", Workers::all});
+    if (state.cycle_is_marking && state.young_is_possible)
+      scheduler.collections().young({"ParNew", "test", Workers::all});
     happened = runtime::ledger.young_collections != before;
   });
   return happened;

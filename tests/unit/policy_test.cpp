@@ -9,18 +9,21 @@ namespace {
 
 using namespace std::chrono_literals;
 
-WholeSample whole_with(Bytes live, Bytes freed = 1_GiB) {
-  WholeSample sample{};
-  sample.live = live;
-  sample.freed = freed;
-  sample.marking = Duration(live / 4);
-  sample.running = 10s;
-  return sample;
+/// A full pause, after the program had allocated as much as is alive in `running`.
+WholeSample whole_with(Bytes live, Duration running = 10s) {
+  return {.before = 2 * live, .live = live, .freed = live, .marking = Duration(live / 4), .running = running};
 }
 
 /// A full eden, of which `survivors` live on.
-YoungSample young_with(const Policy& policy, Duration pause, Bytes survivors, std::size_t pages = 0) {
-  return {pause, 5ms, policy.eden() - survivors, pages, {survivors}};
+YoungSample young_with(const Policy& policy, Duration pause, Bytes survivors, std::size_t faults = 0) {
+  return {.pause = pause, .running = 5ms, .freed = policy.eden() - survivors, .faults = faults, .by_age = {survivors}};
+}
+
+/// A policy whose heap has stopped growing.
+Policy steady_policy(const WholeSample& sample, const Goals& goals = {}) {
+  Policy policy(goals);
+  for (int i = 0; i < 8; ++i) policy.after_whole(sample);
+  return policy;
 }
 
 TEST(Policy, TheGoalFollowsTheLiveBytesWithinTheLimits) {
@@ -34,6 +37,17 @@ TEST(Policy, TheGoalFollowsTheLiveBytesWithinTheLimits) {
   }
 }
 
+TEST(Policy, RoomGoesByTheSquareRootOfTheRateUpToItsBound) {
+  const auto room = [](Duration running) {
+    HeapSizer sizer;
+    for (int i = 0; i < 20; ++i) sizer.learn(whole_with(1_GiB, running), 250ms);
+    return in_bytes(sizer.room({}));
+  };
+  EXPECT_NEAR(room(4s) / room(16s), 2, 0.05);
+  EXPECT_LE(room(300ms), 0.75 * in_bytes(1_GiB));
+  EXPECT_GE(room(1h), 0.1 * in_bytes(1_GiB));
+}
+
 TEST(Policy, YoungSizeIsSplitByTheSurvivorRatio) {
   const Policy policy({.young_size = 100_MiB});
   EXPECT_EQ(policy.eden(), 80_MiB);
@@ -42,119 +56,97 @@ TEST(Policy, YoungSizeIsSplitByTheSurvivorRatio) {
 
 TEST(Policy, PromotesEarlierWhenOneAgeFillsHalfTheSurvivorSpace) {
   Policy policy({.young_size = 100_MiB, .adaptive = false});
-  policy.after_young({1ms, 5ms, 0, 0, {1_MiB, 1_MiB, 1_MiB}});
+  policy.after_young({.by_age = {1_MiB, 1_MiB, 1_MiB}});
   EXPECT_EQ(policy.tenuring_age(), 15);
-  policy.after_young({1ms, 5ms, 0, 0, {0, 0, 6_MiB}});
+  policy.after_young({.by_age = {0, 0, 6_MiB}});
   EXPECT_EQ(policy.tenuring_age(), 4);
 }
 
 TEST(Policy, EdenGrowsForTheTimeRatioAndShrinksForThePauseGoal) {
   for (const bool adaptive : {true, false}) {
     Policy policy({.young_size = 10_MiB, .adaptive = adaptive, .throughput = true});
-    for (int i = 0; i < 4; ++i) policy.after_young(young_with(policy, 1ms, 0));
+    for (int i = 0; i < 2; ++i) policy.after_young(young_with(policy, 1ms, 0));
     const Bytes grown = policy.eden();
     EXPECT_EQ(grown > 8_MiB, adaptive);
-    policy.after_young(young_with(policy, 20ms, 2_MiB));
-    EXPECT_EQ(policy.eden(), grown) << "one long pause may be noise";
-    policy.after_young(young_with(policy, 20ms, 2_MiB));
-    EXPECT_EQ(policy.eden() < grown, adaptive);
+    policy.after_young(young_with(policy, 40ms, 2_MiB));
+    const Bytes before = policy.eden();
+    EXPECT_GE(before, grown) << "one long pause may be noise";
+    policy.after_young(young_with(policy, 40ms, 2_MiB));
+    EXPECT_EQ(policy.eden() < before, adaptive);
   }
 }
 
-TEST(Policy, BacksOffWhereGenerationsLoseAndTriesAgainLessOften) {
+TEST(Policy, GivesUpGenerationsWhereTheyLoseAndSpacesItsTrialsByTheirCost) {
   for (const bool scattered_writes : {false, true}) {
-    Policy policy(Goals{});
-    policy.after_whole(whole_with(100_MiB));
-    const auto lose_and_wait = [&] {
-      for (int i = 0; i < 5 && policy.generational(); ++i) {
-        policy.after_young(scattered_writes ? young_with(policy, 1ms, 0, policy.eden() / 1_KiB)
-                                            : young_with(policy, 1ms, policy.eden()));
-      }
-      EXPECT_FALSE(policy.generational());
-      int collections = 1;
-      for (; !policy.try_generations(false); ++collections) policy.after_whole(whole_with(100_MiB));
-      return collections;
-    };
-    const int first = lose_and_wait();
-    EXPECT_GT(lose_and_wait(), first);
+    Policy policy = steady_policy(whole_with(100_MiB));
+    for (int i = 0; i < 20 && policy.generational(); ++i) {
+      policy.after_young(scattered_writes ? young_with(policy, 1ms, 0, policy.eden() / 512)
+                                          : young_with(policy, 2ms, policy.eden()));
+    }
+    EXPECT_FALSE(policy.generational());
+    int collections = 0;
+    for (; !policy.try_generations() && collections < 1000; ++collections) policy.after_whole(whole_with(100_MiB));
+    EXPECT_GE(collections, 10);
+    EXPECT_LT(collections, 100);
   }
 }
 
 TEST(Policy, KeepsGenerationsWhereMostDieYoung) {
-  Policy policy(Goals{});
-  for (int i = 0; i < 100; ++i) policy.after_young(young_with(policy, i % 10 == 0 ? 30ms : 500us, 64_KiB));
+  Policy policy = steady_policy(whole_with(100_MiB));
+  for (int i = 1; i < 100; ++i) policy.after_young(young_with(policy, i % 10 == 0 ? 10ms : 500us, 64_KiB));
   EXPECT_TRUE(policy.generational());
 }
 
-TEST(Policy, SlowsAllocatorsGently) {
-  Policy policy(Goals{});
-  policy.after_whole(whole_with(400_MiB));
-  EXPECT_EQ(policy.delay(policy.heap_goal(), 64_KiB), 0ns);
-  EXPECT_LT(policy.delay(policy.heap_goal() + 1_MiB, 64_KiB), policy.delay(policy.heap_goal() + 20_MiB, 64_KiB));
-  EXPECT_LT(policy.delay(policy.failure_line(), 1_GiB), policy.goals().max_pause);
+TEST(Policy, SlowsAllocatorsGentlyAndAllAtOneRate) {
+  const Policy policy = steady_policy(whole_with(400_MiB));
+  const Pacing pacing = policy.pacing();
+  EXPECT_EQ(pacing.delay(policy.heap_goal(), 64_KiB, 1), 0ns);
+  EXPECT_LT(pacing.delay(pacing.start + 1_MiB, 64_KiB, 1), pacing.delay(pacing.start + 20_MiB, 64_KiB, 1));
+  EXPECT_GE(pacing.delay(pacing.start + 1_MiB, 64_KiB, 16), 15 * pacing.delay(pacing.start + 1_MiB, 64_KiB, 1));
+  EXPECT_LT(pacing.delay(policy.failure_line(), 4_MiB, 64), policy.goals().max_pause);
 }
 
-TEST(Policy, TradesPausesForSpeedOnlyOnSmallHeapsAndUnasked) {
-  const auto avoids_cycles = [](Bytes live, std::size_t faults, bool strict) {
-    Policy policy({.strict_pauses = strict});
-    policy.give_up_generations();
+TEST(Policy, NeverChoosesAPauseThatWouldMissTheGoalHoweverCostlyCyclesAre) {
+  const auto prefers_cycle = [](Bytes live) {
     WholeSample cycle = whole_with(live);
-    cycle.marking = 10ms;
     cycle.first_marked = live;
-    cycle.faults = faults;
-    for (int i = 0; i < 4; ++i) policy.after_whole(cycle);
-    return policy.avoids_cycles();
+    cycle.faults = 100'000;
+    Policy policy = steady_policy(whole_with(live));
+    for (const Mode mode : kCycleModes) {
+      cycle.mode = mode;
+      policy.after_whole(cycle);
+    }
+    return policy.prefers_cycle({.occupancy = live, .cycle_is_possible = true});
   };
-  EXPECT_TRUE(avoids_cycles(100_MiB, 10'000, false));
-  EXPECT_FALSE(avoids_cycles(100_MiB, 100, false));
-  EXPECT_FALSE(avoids_cycles(100_MiB, 10'000, true));
-  EXPECT_FALSE(avoids_cycles(500_MiB, 10'000, false));
+  EXPECT_FALSE(prefers_cycle(8_MiB));
+  EXPECT_TRUE(prefers_cycle(32_MiB));
 }
 
-TEST(Policy, KeepsCyclesForListsThatNoPauseCouldShare) {
-  for (const bool narrow : {false, true}) {
-    Policy policy(Goals{});
+TEST(Policy, MostlyTakesTheCheapestKindOfCycleAndTriesTheOthersNowAndThen) {
+  for (const Mode cheapest : kCycleModes) {
+    Policy policy = steady_policy(whole_with(100_MiB));
     policy.give_up_generations();
-    WholeSample cycle = whole_with(100_MiB);
-    cycle.marking = 4ms;
-    cycle.first_marked = cycle.live;
-    cycle.faults = 2000;
-    cycle.narrow = narrow;
-    for (int i = 0; i < 20; ++i) policy.after_whole(cycle);
-    EXPECT_EQ(policy.avoids_cycles(), !narrow);
+    int taken = 0;
+    for (int i = 0; i < 200; ++i) {
+      WholeSample cycle = whole_with(100_MiB);
+      cycle.mode = policy.cycles_by_cost()[0];
+      cycle.faults = cycle.mode == cheapest ? 10'000 : 50'000;
+      taken += cycle.mode == cheapest ? 1 : 0;
+      policy.after_whole(cycle);
+    }
+    EXPECT_GE(taken, 180);
+    EXPECT_LE(taken, 197);
   }
 }
 
-TEST(Policy, StopsCyclesThatTheProgramKeepsOutrunningUntilGenerationsPay) {
-  Policy policy(Goals{});
-  for (int i = 0; i < 2; ++i) {
-    EXPECT_FALSE(policy.avoids_cycles());
-    policy.note_costly_cycle(true);
-    policy.after_whole(whole_with(16_MiB));
-  }
-  EXPECT_TRUE(policy.avoids_cycles());
-  for (int i = 0; i < 20; ++i) policy.after_young(young_with(policy, 500us, 64_KiB));
-  EXPECT_FALSE(policy.avoids_cycles());
-}
-
-TEST(Policy, SpendsBoundedMemoryWhilePausesTakeMuchOfTheTime) {
-  const auto goal_with = [](Bytes live, Duration running) {
-    Policy policy(Goals{});
-    WholeSample full = whole_with(live, live);
-    full.pause = 20ms;
-    full.running = running;
-    for (int i = 0; i < 20; ++i) policy.after_whole(full);
-    return policy.heap_goal();
-  };
-  EXPECT_LE(goal_with(50_MiB, 10s), 90_MiB);
-  EXPECT_GE(goal_with(50_MiB, 40ms), 150_MiB);
-  EXPECT_LE(goal_with(50_MiB, 21ms), 50_MiB + 128_MiB);
-  EXPECT_LE(goal_with(1_GiB, 21ms), 1_GiB * 7 / 4);
+TEST(Policy, NewGoalsKeepWhatHasBeenMeasured) {
+  Policy policy = steady_policy(whole_with(1_GiB));
+  policy.set_goals({.headroom = 0.5});
+  EXPECT_GT(policy.cycle_start(), 1_GiB);
 }
 
 TEST(Policy, FillsDenserBlocksOnceTheirHolesWasteMuch) {
-  Policy policy(Goals{});
-  policy.after_whole(whole_with(100_MiB));
+  const Policy policy = steady_policy(whole_with(100_MiB));
   for (const bool scanned : {false, true}) {
     EXPECT_LT(policy.fill_limit(scanned, policy.heap_goal()), 6);
     EXPECT_EQ(policy.fill_limit(scanned, 2 * policy.heap_goal()), 7);
@@ -163,9 +155,11 @@ TEST(Policy, FillsDenserBlocksOnceTheirHolesWasteMuch) {
 
 TEST(Policy, LooksForLeaksLessOftenWhileThereAreNone) {
   Policy policy({.leaks_only = true});
-  policy.after_whole(whole_with(100_MiB));
+  WholeSample sample = whole_with(100_MiB);
+  policy.after_whole(sample);
   const Bytes leaking = policy.heap_goal();
-  policy.after_whole(whole_with(100_MiB, 0));
+  sample.freed = 0;
+  policy.after_whole(sample);
   EXPECT_GT(policy.heap_goal(), leaking);
 }
 

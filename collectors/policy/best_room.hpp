@@ -1,0 +1,32 @@
+// The rule that sizes both eden and the whole heap.
+//
+// If the program fills `room` bytes at `rate` between collections that each cost it `cost`, then collecting takes a
+// share cost * rate / room of its time. If a share of 1 is worth `worth` bytes, the sum of the two expenses is least at
+//
+//   room = sqrt(cost * rate * worth).
+//
+// This is the square-root rule of Kirisame, Shenoy and Panchekha, "Optimal Heap Limits for Reducing Browser Memory Use"
+// (OOPSLA 2022), whose system is called MemBalancer.
+#pragma once
+
+#include <cmath>
+
+#include "collectors/policy/goals.hpp"
+#include "collectors/policy/tuning.hpp"
+
+namespace gleaner::collectors {
+
+/// A pause holds up all `threads`, so each of them adds its `worth`.
+inline Bytes best_room(const Goals& goals, Duration cost, double bytes_per_ns, Bytes worth, unsigned threads) {
+  const double allocated_in_one_cost = in_ns(cost) * bytes_per_ns;
+  if (goals.throughput) return from_bytes(allocated_in_one_cost * goals.time_ratio);
+  return from_bytes(std::sqrt(allocated_in_one_cost * in_bytes(worth) * threads) * goals.time_ratio /
+                    tuning::kUsualTimeRatio);
+}
+
+/// The room below which a `fixed` cost in each collection would take too much of the time.
+inline Bytes room_for_fixed_cost(Duration fixed, double bytes_per_ns) {
+  return from_bytes(in_ns(fixed) * bytes_per_ns * (1 - tuning::kMostFixedShare) / tuning::kMostFixedShare);
+}
+
+}  // namespace gleaner::collectors

@@ -1,0 +1,63 @@
+#include "collectors/policy/heap_sizer.hpp"
+
+#include <utility>
+
+#include "collectors/policy/best_room.hpp"
+
+namespace gleaner::collectors {
+
+void HeapSizer::learn(const WholeSample& sample, Duration cost) {
+  const Bytes grown = saturating_sub(sample.before + sample.growth, live_);
+  const Duration running = sample.running - sample.pause - sample.waited / sample.threads;
+  // A rise is followed at once, since too little room costs more than too much.
+  const double growth_per_ns = in_bytes(grown) / std::max(in_ns(running), 1000.0);
+  growth_per_ns_ = std::max(growth_per_ns, (growth_per_ns + growth_per_ns_) / 2);
+  threads_ = sample.threads;
+
+  const Bytes lasting_before = lasting_;
+  // A snapshot's trace is complete. The first trace of incremental update may have missed much that lasts.
+  const Bytes least = sample.mode == Mode::snapshot ? 0 : sample.live / 2;
+  lasting_ = sample.mode == Mode::pause ? sample.live : std::clamp(sample.first_marked, least, sample.live);
+  // A cycle that follows a queue marks all that is added to it meanwhile, and more room would only add more.
+  if (sample.narrow) lasting_ = std::min(lasting_, std::max(saturating_sub(sample.live, sample.growth), lasting_ / 4));
+  is_building_ = lasting_ > most_live_ + std::max(scaled(most_live_, tuning::kBuildingShare), tuning::kLeastMeasured);
+  most_live_ = std::max(most_live_, lasting_);
+  live_ = sample.live;
+  doomed_ = sample.doomed;
+  root_bytes_ = sample.root_bytes;
+  occupancy_before_ = sample.before;
+
+  if (lasting_ >= tuning::kLeastMeasured) marking_ns_per_byte_ = in_ns(sample.marking) / in_bytes(lasting_);
+  cost_ = cost;
+  // A busy machine stretches single pauses, so of the last two, the shorter counts.
+  fixed_ = std::min(sample.fixed, std::exchange(last_fixed_, sample.fixed));
+  for_dead_ = sample.for_dead;
+  fruitless_ = sample.freed + sample.doomed < 1_MiB ? fruitless_ + 1 : 0;
+  unchanged_ = lasting_ > lasting_before - lasting_before / 16 && !is_building_ ? unchanged_ + 1 : 0;
+}
+
+Bytes HeapSizer::most_room(const Goals& goals) const {
+  // The search for leaks gains a program nothing while it has none, so that gets rarer, down to a quarter.
+  if (goals.leaks_only)
+    return std::max({lasting_ / 2, root_bytes_ / 2, tuning::kLeastLeakRoom}) << std::min(fruitless_, 2U);
+  if (goals.throughput) return std::max(2 * lasting_, tuning::kLeastOvershoot);
+  const Bytes share = scaled(std::max(lasting_, root_bytes_), tuning::kMostRoomShare * goals.headroom);
+  return std::max({share, goals.adaptive ? goals.small_heap_room : 0, tuning::kLeastRoom,
+                   room_for_fixed_cost(fixed_, growth_per_ns_)});
+}
+
+Bytes HeapSizer::room_at(const Goals& goals, double bytes_per_ns) const {
+  if (goals.leaks_only || !goals.adaptive) return most_room(goals);
+  const Bytes best = best_room(goals, std::max(cost_, fixed_ + marking()), bytes_per_ns,
+                               std::max(tuning::kMemoryWorth, 2 * lasting_), threads_);
+  const Bytes least = std::max(
+      {scaled(lasting_, tuning::kLeastRoomShare), tuning::kLeastRoom, room_for_fixed_cost(fixed_, bytes_per_ns)});
+  return std::min(std::max(best, least), most_room(goals));
+}
+
+Duration HeapSizer::predict_pause(Bytes occupancy) const {
+  const Bytes live = is_building_ ? occupancy : lasting_ + saturating_sub(occupancy, occupancy_before_);
+  return fixed_ + for_dead_ + from_ns(marking_ns_per_byte_ * in_bytes(live));
+}
+
+}  // namespace gleaner::collectors

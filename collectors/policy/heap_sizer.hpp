@@ -1,0 +1,53 @@
+// How large the heap may grow before the whole of it is collected again.
+#pragma once
+
+#include "collectors/policy/goals.hpp"
+#include "collectors/policy/tuning.hpp"
+
+namespace gleaner::collectors {
+
+class HeapSizer {
+ public:
+  /// `cost` is what the collection cost the program, apart from the work on the dead, which more room would not lessen.
+  void learn(const WholeSample& sample, Duration cost);
+  /// From now on the heap grows at about this rate, since young collections have been given up.
+  void expect_growth(double bytes_per_ns) { growth_per_ns_ = std::max(growth_per_ns_, bytes_per_ns); }
+
+  /// The room above the live bytes that best_room.hpp asks for, within its bounds.
+  [[nodiscard]] Bytes room(const Goals& goals) const { return room_at(goals, growth_per_ns_); }
+  /// The same if the heap grew at another rate.
+  [[nodiscard]] Bytes room_at(const Goals& goals, double bytes_per_ns) const;
+  [[nodiscard]] Bytes most_room(const Goals& goals) const;
+
+  /// What the last collection left in use, and the part of that which waits for destructors.
+  [[nodiscard]] Bytes kept() const { return live_ + doomed_; }
+  [[nodiscard]] Bytes doomed() const { return doomed_; }
+  /// The live bytes, without what a cycle kept only for being new.
+  [[nodiscard]] Bytes lasting() const { return lasting_; }
+  /// Whether the last collection found the heap much larger than it has ever been.
+  [[nodiscard]] bool is_building() const { return is_building_; }
+
+  /// The number of collections in a row that found the live bytes neither much lower nor being built up.
+  [[nodiscard]] unsigned unchanged() const { return unchanged_; }
+
+  /// How long one pause would take to mark the live bytes.
+  [[nodiscard]] Duration marking() const { return from_ns(marking_ns_per_byte_ * in_bytes(lasting_)); }
+  /// The part of a pause that depends on the roots alone.
+  [[nodiscard]] Duration fixed() const { return fixed_; }
+  /// How long a full pause would take at this occupancy. Growth beyond the last collection's is taken to be alive.
+  [[nodiscard]] Duration predict_pause(Bytes occupancy) const;
+
+ private:
+  Bytes live_ = 0, doomed_ = 0, lasting_ = 0, most_live_ = 0, root_bytes_ = 0;
+  Bytes occupancy_before_ = 0;
+  bool is_building_ = true;
+  unsigned threads_ = 1;
+  double growth_per_ns_ = 0;
+  double marking_ns_per_byte_ = tuning::kFirstMarkingNsPerByte;
+  Duration cost_{}, fixed_{}, last_fixed_ = Duration::max(), for_dead_{};
+  /// The number of collections in a row that freed next to nothing.
+  unsigned fruitless_ = 0;
+  unsigned unchanged_ = 0;
+};
+
+}  // namespace gleaner::collectors

@@ -1,0 +1,78 @@
+// The constants of the policy's model, each with its unit and its origin. "Measured" means on the workloads of bench/.
+#pragma once
+
+#include "platform/units.hpp"
+
+namespace gleaner::collectors::tuning {
+
+// The price of memory.
+
+/// A thread would give this much memory to be rid of a collection that took all of its time, and a hundredth of it to
+/// save a hundredth. A big heap has its live size in place of this. It is a choice, which puts the workloads' peak
+/// memory near what Boehm's collector needs.
+inline constexpr Bytes kMemoryWorth = 96_MiB;
+/// The same for eden. It is less, since an eden that outgrows the last-level cache slows every allocation.
+inline constexpr Bytes kEdenWorth = 64_MiB;
+/// The two prices hold at this `time_ratio`, which is the default.
+inline constexpr double kUsualTimeRatio = 19;
+
+// Bounds on the room above the live bytes.
+
+/// The most room, as a share of the live bytes. With it, the peak is near that of Boehm's collector, whose objects are
+/// bigger.
+inline constexpr double kMostRoomShare = 0.7;
+/// A small heap may have this much room all the same, if its collections take long enough to be worth it.
+inline constexpr Bytes kSmallHeapRoom = 24_MiB;
+/// The least, so that a change in the program's habits does not at once outrun the cycles.
+inline constexpr double kLeastRoomShare = 0.125;
+inline constexpr Bytes kLeastRoom = 4_MiB;
+/// The part of a pause that depends on the roots alone may take this share of the time, whatever memory that costs.
+inline constexpr double kMostFixedShare = 0.15;
+/// A program that only leaks is left alone until it has grown by half, or by this much.
+inline constexpr Bytes kLeastLeakRoom = 20_MiB;
+
+// Eden.
+
+inline constexpr Bytes kFirstEden = 4_MiB, kSmallestEden = 512_KiB;
+/// Pauses vary by about half from one to the next, so eden is sized for this share of the pause goal.
+inline constexpr double kYoungPauseAim = 0.6;
+/// A remark is tried once its pages are predicted to take this share of its time. The rest is for what they lead to.
+inline constexpr double kRemarkAim = 0.7;
+
+// Costs that the collector cannot time by itself.
+
+/// Measured: a fault on a protected page, and protecting that page again.
+inline constexpr Duration kFaultCost = std::chrono::nanoseconds(1500);
+inline Duration cost_of_faults(std::size_t count) { return kFaultCost * static_cast<Duration::rep>(count); }
+/// Measured: what it saves to allocate from an eden that is in the cache, and not from memory.
+inline constexpr double kCacheGainNsPerByte = 0.04;
+/// Measured: marking beside the program takes cache and memory bandwidth from it, for this share of the marking time.
+inline constexpr double kInterference = 0.25;
+/// Measured: one worker searches roots for pointers at about this pace.
+inline constexpr double kRootScanNsPerByte = 0.2;
+/// Until marking has been timed, it is taken to cost 8 ns for an object of 32 bytes.
+inline constexpr double kFirstMarkingNsPerByte = 0.25;
+
+// How the policy learns.
+
+/// Trials of a mode that lost before may add this share to the cost of collecting.
+inline constexpr double kTrialShare = 0.04;
+/// Collections that look for old garbage while nothing is promoted may take this share of the time.
+inline constexpr double kPeriodicShare = 0.02;
+/// They come after this much allocation at the earliest, unless they are cheaper than that share.
+inline constexpr Bytes kLeastPatience = 256_MiB;
+/// A heap is being built if its live bytes pass their highest so far by this share.
+inline constexpr double kBuildingShare = 0.25;
+/// A rate is learnt only from a heap of this size or more, since a smaller one takes too little time to measure.
+inline constexpr Bytes kLeastMeasured = 2_MiB;
+
+// Pacing.
+
+/// A cycle starts early enough for the heap to grow by this many times what it grew during the last one.
+inline constexpr double kRunwayMargin = 1.25;
+/// A cycle has failed once the heap passes its bound by its room again, or by this much if that is more.
+inline constexpr Bytes kLeastOvershoot = 64_MiB;
+/// At the failure line, allocators are slowed so that it would take them this many cycles to cover the overshoot.
+inline constexpr double kPacingStrength = 12;
+
+}  // namespace gleaner::collectors::tuning
