@@ -18,7 +18,7 @@ namespace gleaner::collectors {
 
 /// A pause holds up all `threads`, so each of them adds its `worth`.
 inline Bytes best_room(const Goals& goals, Duration cost, double bytes_per_ns, Bytes worth, unsigned threads) {
-  const double allocated_in_one_cost = in_ns(cost) * bytes_per_ns;
+  const double allocated_in_one_cost = std::max(in_ns(cost), 0.0) * bytes_per_ns;
   if (goals.throughput) return from_bytes(allocated_in_one_cost * goals.time_ratio);
   return from_bytes(std::sqrt(allocated_in_one_cost * in_bytes(worth) * threads) * goals.time_ratio /
                     tuning::kUsualTimeRatio);
