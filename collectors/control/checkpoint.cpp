@@ -77,7 +77,8 @@ static void pace_and_collect(Bytes upcoming) {
       // However far off the first collection is, the threads start once the heap is sizeable.
       if (!background::is_running() && ledger.used() + upcoming < background::kSizeableHeap &&
           runtime::has_collected_types())
-        ledger.used_trigger = std::min<Bytes>(ledger.used_trigger, background::kSizeableHeap + 1_MiB);
+        ledger.used_trigger =
+            std::min<Bytes>(ledger.used_trigger, background::kSizeableHeap + 1_MiB + ledger.extra_weight);
     });
   });
   start_destructor_threads(false);
