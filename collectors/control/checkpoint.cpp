@@ -4,6 +4,7 @@
 #include "collectors/control/driver.hpp"
 #include "collectors/control/scheduler.hpp"
 #include "collectors/observers.hpp"
+#include "platform/x86_64/float_mode.hpp"
 #include "runtime/allocation/explicit_blocks.hpp"
 #include "runtime/base/collector.hpp"
 #include "runtime/base/embedder.hpp"
@@ -85,6 +86,7 @@ static void pace_and_collect(Bytes upcoming) {
 }
 
 void checkpoint(Bytes upcoming) {
+  const platform::DefaultFloatMode float_mode;
   if (!ServiceThread::is_starting_one())
     embedder().with_permission(Reason::heap_grew, [&] { pace_and_collect(upcoming); });
 }

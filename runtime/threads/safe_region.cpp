@@ -4,6 +4,7 @@
 
 #include "platform/own_memory.hpp"
 #include "platform/x86_64/context.hpp"
+#include "platform/x86_64/float_mode.hpp"
 #include "runtime/base/cursors.hpp"
 #include "runtime/threads/pause_signals.hpp"
 #include "runtime/threads/program_signals.hpp"
@@ -176,6 +177,7 @@ void RegionBreak::end() const {
 void run_as_collector(FunctionRef<void()> body) {
   if (collecting || (this_thread != nullptr && this_thread->role == ThreadRole::collector)) return body();
   const Undisturbed undisturbed;
+  const platform::DefaultFloatMode float_mode;
   close_gate();
   attend_on_entry();
   collecting = true;

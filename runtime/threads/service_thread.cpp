@@ -11,6 +11,7 @@
 #include "platform/own_memory.hpp"
 #include "platform/sanitizers.hpp"
 #include "platform/seccomp.hpp"
+#include "platform/x86_64/float_mode.hpp"
 #include "runtime/threads/program_signals.hpp"
 #include "runtime/threads/safe_region.hpp"
 #include "runtime/threads/thread_registry.hpp"
@@ -143,6 +144,7 @@ void* ServiceThread::main(void* self) {
 
   {
     const platform::sanitizers::RacesUnchecked unchecked;
+    const platform::DefaultFloatMode float_mode;  // The thread has inherited its creator's.
     thread.body_(thread);
   }
 

@@ -4,7 +4,7 @@ find_library(GLEANER_BOEHM_LIBRARY gc REQUIRED)
 find_library(GLEANER_BOEHM_CPP_LIBRARY gccpp REQUIRED)
 
 add_executable(libgc_contracts contracts.c)
-target_link_libraries(libgc_contracts PRIVATE ${GLEANER_BOEHM_LIBRARY} Threads::Threads)
+target_link_libraries(libgc_contracts PRIVATE ${GLEANER_BOEHM_LIBRARY} Threads::Threads m)
 
 add_library(libgc_cpp_client_object OBJECT cpp_client.cpp)
 foreach(client libgc_cpp_client libgc_cpp_client_with_rpath)

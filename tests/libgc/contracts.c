@@ -5,6 +5,7 @@
 #define GC_SUSPEND_THREAD_ID pthread_t
 #include <dlfcn.h>
 #include <errno.h>
+#include <fenv.h>
 #include <gc/gc.h>
 #include <gc/gc_disclaim.h>
 #include <gc/gc_gcj.h>
@@ -166,6 +167,7 @@ static const struct {
     CASE(polling_the_heap_size, 1),
     CASE(handles_that_own_buffers, 1),
     CASE(going_quiet, 1),
+    CASE(trapping_arithmetic, 1),
     CASE(print_environment, 1),
 };
 

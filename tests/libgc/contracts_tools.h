@@ -204,3 +204,13 @@ static void going_quiet(void) {
     GC_reachable_here(GC_MALLOC(32));
   }
 }
+
+/// Lisp systems turn on traps. The heap is big enough for the collector to start its threads.
+static void trapping_arithmetic(void) {
+  feclearexcept(FE_ALL_EXCEPT);
+  feenableexcept(FE_ALL_EXCEPT);
+  make_a_spike();
+  provoke(3);
+  collect();
+  CHECK(fetestexcept(FE_ALL_EXCEPT) == 0 && fegetexcept() == FE_ALL_EXCEPT);
+}
