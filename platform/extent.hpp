@@ -15,6 +15,11 @@ namespace gleaner::platform {
 inline constexpr Bytes kAmpleAddressSpace = 4096_GiB;
 /// The kernel and the sanitizers leave this terabyte alone. Every address in it has 0x1d as its sixth byte.
 inline constexpr Range kQuietArea = Range::sized(Address(Word{0x1d} << 40), 1024_GiB);
+/// The heap starts at a random place in this range. Read at an odd offset, numbers look like addresses whose fifth byte
+/// is the number's top byte: 0x00 for small integers, and 0x3f to 0x41 for most floating-point values. An array of them
+/// points at thousands of places there, which is more than the blacklist holds. So neither half of the heap starts at
+/// such an address, and the first half must grow by 56 GiB to reach one.
+inline constexpr Range kHeapStarts{kQuietArea.begin + 8_GiB, kQuietArea.begin + 196_GiB};
 
 /// Says whether RLIMIT_AS is too low for reserving ahead.
 bool address_space_is_scarce();

@@ -154,7 +154,8 @@ constinit HeapMap heap;
 bool HeapMap::reserve() {
   // The area's sixth byte is rare in text and numbers, which keeps false pointers few and lets a scan at every byte
   // offset search for it.
-  const Address hint = platform::kQuietArea.begin + round_down(platform::random_word() % 256_GiB, kHugePageBytes);
+  const Range starts = platform::kHeapStarts;
+  const Address hint = starts.begin + round_down(platform::random_word() % starts.size(), kHugePageBytes);
   const Bytes limit = platform::address_space_limit();
   room = std::min(limit, kLargestHeap);
   if (platform::address_space_is_scarce() &&
