@@ -109,6 +109,20 @@ std::string_view read_file(const char* path, std::span<char> buffer) {
   return {buffer.data(), size};
 }
 
+long append_to_file(const char* path, std::string_view text) {
+  // If a redirected standard error were opened anew, it would have an offset of its own, and the program would write
+  // over our lines.
+  if (std::string_view(path) == "/dev/stderr") return raw_syscall(SYS_write, STDERR_FILENO, text.data(), text.size());
+  const long file =
+      raw_syscall(SYS_open, path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0666);
+  if (file < 0) return file;
+  const long result = raw_syscall(SYS_write, file, text.data(), text.size());
+  raw_syscall(SYS_close, file);
+  return result;
+}
+
+long working_directory(std::span<char> path) { return raw_syscall(SYS_getcwd, path.data(), path.size()); }
+
 void for_each_numbered_entry(long folder, FunctionRef<void(int)> visit) {
   raw_syscall(SYS_lseek, folder, 0, SEEK_SET);
   alignas(dirent64) std::array<char, 4_KiB> buffer{};

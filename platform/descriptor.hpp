@@ -44,6 +44,10 @@ KeptDescriptor& task_folder();
 long open_for_reading(const char* path);
 /// Reads as much of a file as fits in `buffer`. The result is empty on failure.
 std::string_view read_file(const char* path, std::span<char> buffer);
+/// Adds `text` to the end of a file in one write, and creates the file if need be. Gives a negated errno on failure.
+long append_to_file(const char* path, std::string_view text);
+/// Fills in the path, and gives its length with the final zero, or a negated errno.
+long working_directory(std::span<char> path);
 /// Passes each name in an open folder that is a number, from the start.
 void for_each_numbered_entry(long folder, FunctionRef<void(int)> visit);
 /// Says why a file under /proc did not open.
