@@ -18,28 +18,31 @@ constexpr Bytes kLeastGrowth = 32_MiB;
 constexpr int kRestPerAsking = 50;
 constexpr Duration kShortestRest = 200us;
 
-// Relaxed, since these only steer. Threads that race collect once too often, or a little late.
-constinit runtime::Relaxed<Instant> next_look;
-/// The least that the other heap has held since it last brought on a collection.
-constinit runtime::Relaxed<Bytes> low_water = runtime::kUnlimited;
+/// The members are relaxed, since they only steer. Threads that race collect once too often, or a little late.
+struct ForeignHeap {
+  runtime::Relaxed<Instant> next_look;
+  /// This is the least that the other heap has held since it last brought on a collection.
+  runtime::Relaxed<Bytes> low_water = runtime::kUnlimited;
+};
+constinit ForeignHeap foreign;
 
 }  // namespace
 
 void collect_if_foreign_heap_has_grown() {
   const Instant start = platform::now();
   // A handler may have interrupted the other allocator, whose locks the question takes.
-  if (start < Instant{next_look} || runtime::gate.depth != 0 || runtime::is_in_program_handler()) return;
-  next_look = start + kShortestRest;
+  if (start < Instant{foreign.next_look} || runtime::gate.depth != 0 || runtime::is_in_program_handler()) return;
+  foreign.next_look = start + kShortestRest;
   const Duration before = platform::thread_time();
   const Bytes used = platform::foreign_malloc_bytes();
-  next_look = start + std::max(kRestPerAsking * (platform::thread_time() - before), kShortestRest);
+  foreign.next_look = start + std::max(kRestPerAsking * (platform::thread_time() - before), kShortestRest);
 
-  const Bytes low = std::min<Bytes>(low_water, used);
+  const Bytes low = std::min<Bytes>(foreign.low_water, used);
   const bool has_grown = used - low >= std::max(kLeastGrowth, (low + runtime::ledger.used()) / 2);
-  low_water = has_grown ? used : low;
+  foreign.low_water = has_grown ? used : low;
   if (!has_grown) return;
   collectors::collect_once("malloc growth");
-  low_water = platform::foreign_malloc_bytes();
+  foreign.low_water = platform::foreign_malloc_bytes();
 }
 
 }  // namespace gleaner::entry

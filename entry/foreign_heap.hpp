@@ -9,7 +9,7 @@ namespace gleaner::entry {
 
 void collect_if_foreign_heap_has_grown();
 
-/// For the slow path of collected allocation.
+/// The slow path of collected allocation calls this.
 inline void watch_foreign_heap() {
   if (!serves_malloc() && runtime::has_destructible_types()) [[unlikely]] {
     collect_if_foreign_heap_has_grown();

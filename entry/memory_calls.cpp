@@ -49,7 +49,7 @@ void before_losing_access(Range range) {
   const NoStop no_stop;
 }
 
-/// For calls that fail on tracked memory. No pause can track it again before the call is over.
+/// Surrounds a call that would fail on tracked memory. No pause can track that memory again before the call is over.
 long call_untracked(Range range, long number, const Arguments& arguments) {
   const NoStop no_stop;
   stop_tracking_roots(range);

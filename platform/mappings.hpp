@@ -47,10 +47,10 @@ class Mappings {
   /// is plain if it is private, readable and writable, and the program has asked nothing else of it: it is not locked,
   /// kept out of dumps or forks, or given a protection key. False on failure.
   bool for_each_in_detail(Range range, FunctionRef<void(const Mapping&, bool is_plain)> visit);
-  /// In ascending order, and valid until the next read().
+  /// They are in ascending order, and valid until the next read().
   [[nodiscard]] std::span<const Mapping> all() const { return list_.span(); }
   [[nodiscard]] std::span<const Mapping> overlapping(Range range) const;
-  /// Null where nothing is mapped.
+  /// Gives null where nothing is mapped.
   [[nodiscard]] const Mapping* find(Address address) const;
   /// From `address` to the end of its mapping, or empty if that cannot be read.
   [[nodiscard]] Range readable_from(Address address) const;

@@ -35,10 +35,14 @@ constexpr unsigned long kScanCommand = _IOWR('f', 16, ScanRequest);
 constexpr std::uint64_t kProtectMatching = 1, kCheckRegistered = 2;
 constexpr std::uint64_t kWritten = 2, kFile = 4, kPresent = 8, kSwapped = 16, kZeroPage = 32;
 
-constinit KeptDescriptor file;
-constinit int opened = -1;
-/// Before Linux 6.8.10 the fast path takes some written pages for clean ones if they are in swap or being migrated.
-constinit bool fast_path_is_sound = false;
+struct PagemapFile {
+  KeptDescriptor kept;
+  /// The last call of open() gave this number, or this negated errno.
+  int number = -1;
+  /// Before Linux 6.8.10 the fast path takes some written pages for clean ones if they are in swap or being migrated.
+  bool fast_path_is_sound = false;
+};
+constinit PagemapFile file;
 
 bool scan(Range range, ScanRequest request, FunctionRef<void(const ScanRun&)> report) {
   if (valgrind::is_running()) return false;
@@ -49,7 +53,7 @@ bool scan(Range range, ScanRequest request, FunctionRef<void(const ScanRun&)> re
   request.runs = Address::of(runs.data()).value();
   request.run_capacity = runs.size();
   while (request.start < request.end) {
-    const long count = raw_syscall(SYS_ioctl, opened, kScanCommand, &request);
+    const long count = raw_syscall(SYS_ioctl, file.number, kScanCommand, &request);
     if (count < 0 || request.walk_end <= request.start) return false;
     for (const ScanRun& run : std::span(runs.data(), static_cast<std::size_t>(count))) report(run);
     request.start = request.walk_end;
@@ -70,9 +74,9 @@ void report_runs(Address begin, std::span<const Entry> entries, Classify classif
 }  // namespace
 
 const char* open() {
-  if (opened < 0) fast_path_is_sound = running_kernel() >= KernelVersion{6, 8, 10};
-  opened = file.get_or_open("/proc/thread-self/pagemap");
-  return opened < 0 ? explain_proc_error(opened) : nullptr;
+  if (file.number < 0) file.fast_path_is_sound = running_kernel() >= KernelVersion{6, 8, 10};
+  file.number = file.kept.get_or_open("/proc/thread-self/pagemap");
+  return file.number < 0 ? explain_proc_error(file.number) : nullptr;
 }
 
 bool scan_private(Range range, PrivateRun report) {
@@ -89,7 +93,7 @@ bool scan_written(Range range, bool protect, FunctionRef<void(Range)> report) {
   return scan(range,
               {.flags = kCheckRegistered | (protect ? kProtectMatching : 0),
                .required = kWritten,
-               .any_of = fast_path_is_sound ? 0 : kWritten,
+               .any_of = file.fast_path_is_sound ? 0 : kWritten,
                .returned = kWritten},
               [&](const ScanRun& run) { report(run.range); });
 }
@@ -101,7 +105,7 @@ bool read_private(Range range, PrivateRun report) {
     const std::size_t count = std::min(entries.size(), range.size() / kPageBytes);
     const Bytes size = count * sizeof(Word);
     const Bytes offset = range.begin.value() / kPageBytes * sizeof(Word);
-    if (raw_syscall(SYS_pread64, opened, entries.data(), size, offset) != static_cast<long>(size)) return false;
+    if (raw_syscall(SYS_pread64, file.number, entries.data(), size, offset) != static_cast<long>(size)) return false;
     report_runs<Word>(
         range.begin, {entries.data(), count},
         [](Word entry) { return (entry & kFileBit) != 0 ? 0 : entry & (kPresentBit | kSwappedBit); },

@@ -16,12 +16,12 @@ using PrivateRun = FunctionRef<void(Range run, bool present)>;
 [[nodiscard]] bool scan_private(Range range, PrivateRun report);
 /// The same for any kernel, at a cost for each page of the range.
 [[nodiscard]] bool read_private(Range range, PrivateRun report);
-/// For the write tracker. False if any of the range is not registered with it.
+/// Reports the written pages. Gives false if any of the range is not registered with the write tracker.
 [[nodiscard]] bool scan_written(Range range, bool protect, FunctionRef<void(Range)> report);
 
 /// The pages that are in memory, which for a file means in the page cache. The range must be mapped.
 [[nodiscard]] bool resident(Range range, FunctionRef<void(Range)> report);
-/// Whether reading this page would succeed. Brings it into memory if so.
+/// Says whether reading this page would succeed, and brings it into memory if so.
 bool can_read(Address page);
 /// The same for many pages at once. False may also mean that the kernel is older than Linux 5.14.
 bool bring_in(Range range);

@@ -11,6 +11,7 @@
 
 #include "platform/descriptor.hpp"
 #include "platform/pagemap.hpp"
+#include "platform/x86_64/processor.hpp"
 #include "platform/x86_64/syscall.hpp"
 #include "platform/x86_64/valgrind.hpp"
 
@@ -21,24 +22,27 @@ namespace {
 constexpr std::uint64_t kProtectUnpopulated = 1 << 13, kProtectAsync = 1 << 15;
 constexpr int kUserModeOnly = 1;
 
-constinit KeptDescriptor faults;
-/// Before Linux 6.11 pages kept their protection bit when the descriptor closed, and then never read as written.
-constinit bool may_find_stale_protection = false;
-constinit bool was_opened = false;
-/// Goes up before and after pages are protected, so it is odd meanwhile. Sequentially consistent: a PinnedWrite that
-/// reads the same even number twice overlapped no protection.
-constinit std::atomic<std::uint64_t> protections{0};
+struct Tracker {
+  KeptDescriptor faults;
+  bool was_opened = false;
+  /// Before Linux 6.11 pages kept their protection bit when the descriptor closed, and then never read as written.
+  bool may_find_stale_protection = false;
+  /// This goes up before and after pages are protected, so it is odd meanwhile. It is sequentially consistent, so a
+  /// PinnedWrite that reads the same even number twice overlapped no protection.
+  std::atomic<std::uint64_t> protections{0};
+};
+constinit Tracker tracker;
 
 uffdio_range to_kernel(Range range) { return {range.begin.value(), range.size()}; }
 
 bool control(unsigned long request, void* argument) {
-  const int file = faults.get();
+  const int file = tracker.faults.get();
   return file >= 0 && raw_syscall(SYS_ioctl, file, request, argument) == 0;
 }
 
 const char* open_userfaultfd() {
-  faults.close();
-  switch (-std::min(0, faults.adopt(raw_syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | kUserModeOnly)))) {
+  tracker.faults.close();
+  switch (-std::min(0, tracker.faults.adopt(raw_syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | kUserModeOnly)))) {
     case 0:
       break;
     case EMFILE:
@@ -58,7 +62,7 @@ const char* open_userfaultfd() {
   if (!pagemap::scan_written(Range::sized(Address(), kPageBytes), false, [](Range /*run*/) {})) {
     return "PAGEMAP_SCAN, which came with Linux 6.7, is missing or refused";
   }
-  may_find_stale_protection = std::exchange(was_opened, true);
+  tracker.may_find_stale_protection = std::exchange(tracker.was_opened, true);
   return nullptr;
 }
 
@@ -69,15 +73,15 @@ const char* open() {
   if (const char* failure = pagemap::open()) return failure;
   if (is_open()) return nullptr;
   const char* failure = open_userfaultfd();
-  if (failure != nullptr) faults.close();
+  if (failure != nullptr) tracker.faults.close();
   return failure;
 }
 
-bool is_open() { return faults.get() >= 0; }
+bool is_open() { return tracker.faults.get() >= 0; }
 
 bool watch(Range range) {
   if (range.empty()) return true;
-  const bool clean_up = may_find_stale_protection && !written(range, false, [](Range /*run*/) {});
+  const bool clean_up = tracker.may_find_stale_protection && !written(range, false, [](Range /*run*/) {});
   uffdio_register request{to_kernel(range), UFFDIO_REGISTER_MODE_WP, 0};
   if (!control(UFFDIO_REGISTER, &request)) return false;
   if (clean_up) unprotect(range);
@@ -96,9 +100,9 @@ bool can_report() {
 
 bool written(Range range, bool protect, FunctionRef<void(Range)> report) {
   if (!can_report()) return false;
-  if (protect) ++protections;
+  if (protect) ++tracker.protections;
   const bool intact = pagemap::scan_written(range, protect, report);
-  if (protect) ++protections;
+  if (protect) ++tracker.protections;
   return intact;
 }
 
@@ -107,18 +111,15 @@ void unprotect(Range range) {
   control(UFFDIO_WRITEPROTECT, &request);
 }
 
-PinnedWrite::PinnedWrite() : protections_(protections) {}
+PinnedWrite::PinnedWrite() : protections_(tracker.protections) {}
 
 void PinnedWrite::finish(std::span<const iovec> buffers, long result) const {
-  if (result <= 0 || (protections_ % 2 == 0 && protections == protections_)) return;
+  if (result <= 0 || (protections_ % 2 == 0 && tracker.protections == protections_)) return;
   auto left = static_cast<Bytes>(result);
   for (const iovec& buffer : buffers) {
     const Range filled = Range::sized(Address::of(buffer.iov_base), std::min(left, buffer.iov_len));
     left -= filled.size();
-    // A write that changes nothing, even if another thread is writing the same byte.
-    for (Address at = filled.begin; at < filled.end; at = (at + 1).up(kPageBytes)) {
-      asm volatile("lock orb $0, %0" : "+m"(*at.as<char>()) : : "cc");
-    }
+    for (Address at = filled.begin; at < filled.end; at = (at + 1).up(kPageBytes)) touch_for_writing(at);
   }
 }
 

@@ -14,7 +14,7 @@ namespace gleaner::platform::write_tracker {
 
 /// Opens the descriptors, anew if they were lost. Gives null, or why the process cannot track writes.
 const char* open();
-/// Whether the descriptor that holds the registrations is still there. Any thread may ask, and may call unwatch().
+/// Says whether the descriptor that holds the registrations is still open. Any thread may call this and unwatch().
 bool is_open();
 /// Registers pages, none of them protected yet. Registering twice is harmless.
 [[nodiscard]] bool watch(Range range);

@@ -88,7 +88,7 @@ void SwapHazards::avoid_call_buffers(std::span<const Word> arguments) {
 }
 
 bool SwapHazards::avoid_threads() {
-  for (const runtime::ThreadRecord* thread : runtime::registry::threads()) {
+  for (const runtime::ThreadRecord* thread : runtime::registry.threads()) {
     if (thread->role != runtime::ThreadRole::program || thread->signal_frame != nullptr || thread->site == nullptr)
       continue;
     if (thread->runs_own_code_in_region) return false;

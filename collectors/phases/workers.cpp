@@ -20,10 +20,8 @@ constexpr std::uint32_t kOpen = 1U << 31;
 
 void serve(ServiceThread& self);
 
-constinit auto helpers = []<std::size_t... Index>(std::index_sequence<Index...>) {
-  return std::array{(void(Index), ServiceThread("gleaner-worker", ServiceThread::Role::collector, serve))...};
-}
-(std::make_index_sequence<kMostWorkers - 1>());
+constinit auto helpers =
+    ServiceThread::array_of<kMostWorkers - 1>("gleaner-worker", ServiceThread::Role::collector, serve);
 
 // The leader writes these two before it opens the gate with release, and they stand until all have left.
 constinit const FunctionRef<void(unsigned)>* current_job = nullptr;

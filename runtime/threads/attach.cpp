@@ -11,18 +11,23 @@
 namespace gleaner::runtime {
 namespace {
 
-/// The process generation in which a thread is on `stack`, or zero.
-constinit std::atomic<std::uint64_t> serving_in{0};
-alignas(16) constinit std::array<std::byte, 64_KiB> stack{};
+/// The stack on which a thread serves a tool. One thread at a time may use it.
+struct ToolStack {
+  /// This is the process generation in which a thread is on it, or zero. So the child of a fork finds it free.
+  std::atomic<std::uint64_t> taken_in{0};
+  alignas(16) std::array<std::byte, 64_KiB> memory{};
+};
+constinit ToolStack stack;
 
 void serve(Word token, const ucontext_t& context) {
   const NoStop no_stop;
   const std::uint64_t generation = platform::process_generation();
-  if (this_thread == nullptr || serving_in.exchange(generation) == generation) return;
+  if (this_thread == nullptr || stack.taken_in.exchange(generation) == generation) return;
   // Pauses take the thread for one that is stopped where the signal found it.
   this_thread->signal_frame = &context;
-  platform::call_on_stack(Range::of(stack).end, [&] {
-    // Away from the signal stack, the next signal would start at its top, over this handler's frame.
+  platform::call_on_stack(Range::of(stack.memory).end, [&] {
+    // The thread has left the signal stack, so the kernel would put the next signal at its top, over this handler's
+    // frame. That stack is therefore disabled meanwhile.
     const stack_t none{nullptr, SS_DISABLE, 0};
     stack_t present{};
     platform::change_signal_stack(&none, &present);
@@ -30,7 +35,7 @@ void serve(Word token, const ucontext_t& context) {
     platform::change_signal_stack(&present, nullptr);
   });
   this_thread->signal_frame = nullptr;
-  serving_in = 0;
+  stack.taken_in = 0;
 }
 
 [[gnu::constructor]] void start_listening() {

@@ -8,7 +8,8 @@
 
 namespace gleaner::runtime {
 
-/// For the stop signal's handler. A thread that is inside the runtime does nothing, and the tool knocks again.
+/// The stop signal's handler calls this for a knock: a signal by which a tool asks the thread to connect to its socket.
+/// A thread that is inside the runtime does nothing, and the tool knocks again.
 void answer_knock(Word token, ucontext_t& context);
 
 namespace collector {

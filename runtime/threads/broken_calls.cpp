@@ -25,7 +25,7 @@ struct Request {
   std::uint8_t unused = 0;
 };
 
-// Looked up ahead, since the first call into the loader may need more stack than a handler has.
+// This is looked up ahead, since the first call into the loader may need more stack than a handler has.
 constinit Range libc;
 [[gnu::constructor]] void find_libc() { libc = platform::libc_range(); }
 

@@ -5,6 +5,7 @@
 
 #include "platform/frames.hpp"
 #include "platform/x86_64/context.hpp"
+#include "runtime/base/check.hpp"
 #include "runtime/base/embedder.hpp"
 #include "runtime/heap/adopted_stacks.hpp"
 #include "runtime/threads/broken_calls.hpp"
@@ -19,11 +20,16 @@ namespace {
 using platform::SignalHandler;
 using platform::SignalSet;
 
-// One table for each trampoline, so that a signal that races with sigaction never calls a handler of the other kind.
-using HandlerTable = std::array<std::atomic<SignalHandler>, platform::kLastSignal + 1>;
-constinit HandlerTable plain_handlers{};
-constinit HandlerTable handlers_with_info{};
-constinit std::atomic<bool> wrapped{false};
+/// The handlers that the program has installed, by signal.
+struct ProgramHandlers {
+  using Table = std::array<std::atomic<SignalHandler>, platform::kLastSignal + 1>;
+  // Each trampoline has a table, so a signal that races with sigaction never calls a handler of the other kind.
+  Table plain{};
+  Table with_info{};
+  /// The program's calls to sigaction reach the runtime. It publishes no other data, so its accesses are relaxed.
+  std::atomic<bool> are_wrapped{false};
+};
+constinit ProgramHandlers handlers;
 
 /// The innermost signal whose handler has not returned. It may have jumped away.
 [[gnu::tls_model("initial-exec")]] constinit thread_local int handling = 0;
@@ -35,7 +41,7 @@ bool cannot_wait(int signal, const siginfo_t* info) {
   return signal == SIGABRT || (may_be_fault && (info == nullptr || info->si_code > 0));
 }
 
-// Not inlined: a handler that switches fibers may return on another thread.
+// This is not inlined, since a handler that switches fibers may return on another thread.
 [[gnu::noinline]] int set_handling(int signal) { return std::exchange(handling, signal); }
 
 void run_handler(SignalHandler handler, int signal, siginfo_t* info, bool has_info, ucontext_t& context) {
@@ -55,7 +61,8 @@ void run_handler(SignalHandler handler, int signal, siginfo_t* info, bool has_in
   if (goes_back) region.end();
 }
 
-/// Every signal then stays blocked until the NoStop ends. Others come here only if the kernel had set up their frames.
+/// Puts a handler off until the NoStop ends, and blocks every signal until then. So a second signal comes here only if
+/// the kernel had already set up its frame.
 void defer(SignalHandler handler, int signal, const siginfo_t* info, ucontext_t& context) {
   const SignalSet handler_mask = platform::set_signal_mask(platform::kAllButStop);
   ThreadRecord& thread = *this_thread;
@@ -92,13 +99,13 @@ void dispatch(SignalHandler handler, int signal, siginfo_t* info, bool has_info,
 // The program's alternate stack may be shared or long gone, so the stop signal must not land on it. The kernel has ours
 // instead, except while a handler runs on the program's: fortified longjmp and Go ask the kernel where they are.
 
-/// The caller has just moved onto it.
+/// Gives the kernel the program's alternate stack, onto which the caller has just moved.
 void install_handler_stack() {
   const stack_t theirs = platform::as_signal_stack(this_thread->handler_stack);
   platform::change_signal_stack(&theirs, nullptr);
 }
 
-/// Leaves every signal blocked. Not inlined, for the same reason as set_handling().
+/// Leaves every signal blocked. It is not inlined, for the same reason as set_handling().
 [[gnu::noinline]] void reinstall_own_stack() {
   platform::set_signal_mask(~SignalSet{0});
   if (this_thread == nullptr || this_thread->signal_stack.empty()) return;
@@ -117,7 +124,7 @@ bool needs_handler_stack(const stack_t& installed, Address pointer) {
 // The kernel passes all three arguments to either kind of handler, but fills in `info` only if asked.
 template <bool HasInfo>
 void find_and_dispatch(int signal, siginfo_t* info, void* context) {
-  const SignalHandler handler = (HasInfo ? handlers_with_info : plain_handlers)[static_cast<std::size_t>(signal)];
+  const SignalHandler handler = (HasInfo ? handlers.with_info : handlers.plain)[static_cast<std::size_t>(signal)];
   if (handler != nullptr) dispatch(handler, signal, info, HasInfo, *static_cast<ucontext_t*>(context));
 }
 
@@ -195,13 +202,13 @@ Undisturbed::~Undisturbed() {
 HandlerSwap::HandlerSwap(int signal, SignalHandler handler, bool takes_info) : for_kernel_(handler) {
   if (signal < 1 || signal > platform::kLastSignal) return;
   const auto index = static_cast<std::size_t>(signal);
-  previous_plain_ = plain_handlers[index];
-  previous_with_info_ = handlers_with_info[index];
+  previous_plain_ = handlers.plain[index];
+  previous_with_info_ = handlers.with_info[index];
   const auto address = reinterpret_cast<std::intptr_t>(handler);
   const bool is_function = address > reinterpret_cast<std::intptr_t>(SIG_HOLD);
   // The child of a vfork has actions of its own, and its parent's tables.
   if (!is_function || handler == trampoline<false> || handler == trampoline<true> || is_borrowed_process()) return;
-  (takes_info ? handlers_with_info : plain_handlers)[index] = handler;
+  (takes_info ? handlers.with_info : handlers.plain)[index] = handler;
   for_kernel_ = takes_info ? trampoline<true> : trampoline<false>;
 }
 
@@ -243,10 +250,11 @@ long change_program_signal_stack(const stack_t* next, stack_t* previous) {
   return 0;
 }
 
-bool handlers_are_wrapped() { return wrapped.load(std::memory_order_relaxed); }
-void note_that_handlers_are_wrapped() { wrapped.store(true, std::memory_order_relaxed); }
+bool handlers_are_wrapped() { return handlers.are_wrapped.load(std::memory_order_relaxed); }
+void note_that_handlers_are_wrapped() { handlers.are_wrapped.store(true, std::memory_order_relaxed); }
 
 void run_deferred_handlers() {
+  GLEANER_CHECK(!is_in_no_stop(), "the program's handlers run outside any NoStop");
   lower_attention(kSignalDeferred);
   if (this_thread->deferred_count == 0) return;
   const int saved_errno = errno;

@@ -48,7 +48,7 @@ class HandlerSwap {
   platform::SignalHandler previous_with_info_ = nullptr;
 };
 
-/// sigaltstack as the program sees it: the kernel has our own stack in its place. Gives zero or a negated errno.
+/// Does what sigaltstack does, while the kernel keeps the runtime's own stack. Gives zero or a negated errno.
 long change_program_signal_stack(const stack_t* next, stack_t* previous);
 
 /// Whether the program's calls to sigaction reach us. They do not if libc comes before this library in the search
@@ -56,9 +56,9 @@ long change_program_signal_stack(const stack_t* next, stack_t* previous);
 bool handlers_are_wrapped();
 void note_that_handlers_are_wrapped();
 
-/// Outside any NoStop.
+/// Runs the handlers that a NoStop has put off. The caller is outside any NoStop.
 void run_deferred_handlers();
-/// In the child of a fork: they were the parent's signals.
+/// Forgets those handlers in the child of a fork, since the signals were sent to the parent.
 void drop_deferred_handlers();
 bool is_in_program_handler();
 

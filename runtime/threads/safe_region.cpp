@@ -5,6 +5,7 @@
 #include "platform/own_memory.hpp"
 #include "platform/x86_64/context.hpp"
 #include "platform/x86_64/float_mode.hpp"
+#include "runtime/base/check.hpp"
 #include "runtime/base/cursors.hpp"
 #include "runtime/threads/pause_signals.hpp"
 #include "runtime/threads/program_signals.hpp"
@@ -15,13 +16,18 @@ namespace {
 
 constexpr Bytes kCollectorStackBytes = 512_KiB;
 
-// Changed only in a NoStop.
-[[gnu::tls_model("initial-exec")]] constinit thread_local bool collecting = false;
-/// The thread's own table of cursors while its allocations are diverted to the slow path, and otherwise null.
-[[gnu::tls_model("initial-exec")]] constinit thread_local std::uint64_t* parked_cursors = nullptr;
-[[gnu::tls_model("initial-exec")]] constinit thread_local unsigned sharers = 0;
+/// The calling thread's state for safe regions. It changes only in a NoStop.
+struct RegionState {
+  /// The thread is in run_as_collector().
+  bool is_collecting = false;
+  /// This holds the thread's own table of cursors while its allocations are diverted to the slow path.
+  std::uint64_t* parked_cursors = nullptr;
+  /// This counts the other threads and children of vfork that share this thread's thread-locals.
+  unsigned sharers = 0;
+};
+[[gnu::tls_model("initial-exec")]] constinit thread_local RegionState own;
 
-/// Opens a NoStop that leaves the region as it is.
+/// Begins a NoStop. Unlike the class of that name, it does not end the safe region.
 void close_gate() {
   gate.depth = gate.depth + 1;
   std::atomic_signal_fence(std::memory_order_seq_cst);
@@ -33,12 +39,13 @@ void open_gate() {
   if ((gate.attention & (kStopDeferred | kSignalDeferred)) != 0) attend_on_exit();
 }
 
-/// Makes the thread count as stopped. Its context is in the record, and the gate is closed.
+/// Makes the thread count as stopped. Its context is already in the record.
 void publish(ThreadRecord& thread) {
+  GLEANER_CHECK(is_in_no_stop(), "no handler may run while a thread changes its own state");
   ++thread.ticket;
   for (;;) {
     ThreadState state = thread.state;
-    if (state != ThreadState::running && state != ThreadState::safe && is_unnoticed_fork()) {
+    if (state != ThreadState::running && state != ThreadState::safe && registry.is_stale()) {
       // The parent's collector holds the registry's lock for ever here, so no other pause can claim the thread.
       thread.signal_in_flight = false;
       thread.state = state = ThreadState::running;
@@ -48,7 +55,8 @@ void publish(ThreadRecord& thread) {
       continue;
     }
     if (thread.signal_in_flight) {
-      // Any system call takes the signal, which must not reach the blocking one. If it stays away, it is blocked.
+      // The signal must not interrupt the blocking call, so a harmless system call receives it first. If it does not
+      // arrive even then, the thread has it blocked.
       platform::signal_mask();
       if (thread.state != state) continue;
     }
@@ -63,10 +71,11 @@ void publish(ThreadRecord& thread) {
   lower_attention(kStopDeferred);
 }
 
-/// Waits out a pause. The gate is closed.
+/// Makes the thread count as running again, once any pause has ended.
 void retract(ThreadRecord& thread) {
+  GLEANER_CHECK(is_in_no_stop(), "no handler may run while a thread changes its own state");
   for (ThreadState state = thread.state; state == ThreadState::safe || state == ThreadState::held;) {
-    const bool paused = state == ThreadState::held && !is_unnoticed_fork();
+    const bool paused = state == ThreadState::held && !registry.is_stale();
     if (thread.state.compare_exchange_strong(state, paused ? ThreadState::parked : ThreadState::running)) break;
   }
   if (thread.state == ThreadState::parked) pause_signals.wait_while_parked(thread);
@@ -75,7 +84,7 @@ void retract(ThreadRecord& thread) {
 void end_region() {
   retract(*this_thread);
   lower_attention(kInRegion);
-  if (parked_cursors != nullptr) gleaner_cursors = std::exchange(parked_cursors, nullptr);
+  if (own.parked_cursors != nullptr) gleaner_cursors = std::exchange(own.parked_cursors, nullptr);
 }
 
 void begin_region(const platform::CallSite& site, std::span<const Word> arguments) {
@@ -90,10 +99,10 @@ void begin_region(const platform::CallSite& site, std::span<const Word> argument
   struct Stop {
     static void nothing(void* /*unused*/) {}
   };
-  const unsigned shared = std::exchange(sharers, 0);
+  const unsigned shared = std::exchange(own.sharers, 0);
   lower_attention(kStopDeferred);
   platform::gleaner_call_in_region(nullptr, Stop::nothing);
-  sharers = shared;
+  own.sharers = shared;
 }
 
 [[gnu::noinline]] void run_published(ThreadRecord& thread, FunctionRef<void()> body) {
@@ -128,7 +137,7 @@ void attend_on_exit() {
 }
 
 bool enter_region(const platform::CallSite& site, std::span<const Word> arguments) {
-  if (gate.depth != 0 || (gate.attention & kInRegion) != 0 || sharers != 0) return false;
+  if (gate.depth != 0 || (gate.attention & kInRegion) != 0 || own.sharers != 0) return false;
   close_gate();
   if (gate.attention != 0) attend_on_entry();
   const bool can_enter = this_thread != nullptr;
@@ -143,19 +152,20 @@ void in_safe_region(FunctionRef<void()> body) {
 
 void divert_allocation() {
   close_gate();
-  if ((gate.attention & kInRegion) != 0 && parked_cursors == nullptr)
-    parked_cursors = std::exchange(gleaner_cursors, no_cursors.data());
+  if ((gate.attention & kInRegion) != 0 && own.parked_cursors == nullptr)
+    own.parked_cursors = std::exchange(gleaner_cursors, no_cursors.data());
   open_gate();
 }
 
 void renounce_regions() {
   const NoStop no_stop;
-  ++sharers;
+  ++own.sharers;
 }
 
 void resume_regions() {
   const NoStop no_stop;
-  --sharers;
+  GLEANER_CHECK(own.sharers != 0, "resume_regions() follows renounce_regions()");
+  --own.sharers;
 }
 
 RegionBreak::RegionBreak() {
@@ -164,7 +174,7 @@ RegionBreak::RegionBreak() {
   if ((gate.attention & kInRegion) != 0) {
     site_ = this_thread->site;
     arguments_ = this_thread->arguments;
-    diverted_ = parked_cursors != nullptr;
+    diverted_ = own.parked_cursors != nullptr;
     end_region();
   }
   open_gate();
@@ -175,18 +185,18 @@ void RegionBreak::end() const {
 }
 
 void run_as_collector(FunctionRef<void()> body) {
-  if (collecting || (this_thread != nullptr && this_thread->role == ThreadRole::collector)) return body();
+  if (own.is_collecting || (this_thread != nullptr && this_thread->role == ThreadRole::collector)) return body();
   const Undisturbed undisturbed;
   const platform::DefaultFloatMode float_mode;
   close_gate();
   attend_on_entry();
-  collecting = true;
+  own.is_collecting = true;
   if (this_thread != nullptr) {
     run_published(*this_thread, body);
   } else {
     body();
   }
-  collecting = false;
+  own.is_collecting = false;
   open_gate();
 }
 
@@ -201,7 +211,7 @@ void gleaner_leave_region() {
 }
 
 void gleaner_abandon_region() {
-  if (collecting || this_thread == nullptr) return;
+  if (own.is_collecting || this_thread == nullptr) return;
   // An asynchronous cancellation may have struck while the gate was closed, even in the wait for a pause.
   gate.depth = 1;
   end_region();

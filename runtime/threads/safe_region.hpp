@@ -6,6 +6,7 @@
 
 #include "platform/frames.hpp"
 #include "platform/function_ref.hpp"
+#include "platform/x86_64/signal_safe_bits.hpp"
 #include "runtime/threads/safepoint.hpp"
 
 namespace gleaner::runtime {
@@ -18,21 +19,20 @@ enum Attention : std::uint32_t {
   kSignalDeferred = 8,
 };
 
-// One instruction each, since a handler may change other bits meanwhile.
-inline void raise_attention(Attention bit) { asm volatile("orl %1, %0" : "+m"(gate.attention) : "ir"(bit) : "memory"); }
-inline void lower_attention(Attention bit) {
-  asm volatile("andl %1, %0" : "+m"(gate.attention) : "ir"(~std::uint32_t{bit}) : "memory");
-}
+// A handler may change other bits at any moment, so each of these is one instruction.
+inline void raise_attention(Attention bit) { platform::set_bits_at_once(gate.attention, bit); }
+inline void lower_attention(Attention bit) { platform::clear_bits_at_once(gate.attention, bit); }
 
 /// Calls `body` in a safe region, or plainly if the thread is in one already or in a NoStop. It must not move pointers
 /// or unmap memory. The region ends early at the first NoStop.
 void in_safe_region(FunctionRef<void()> body);
-/// Inside one, for code that may use the inline allocation path.
+/// Sends the thread's allocations to the slow path, which ends the region. Call it inside a region, before code that
+/// may use the inline allocation path.
 void divert_allocation();
 /// Starts a region for a frame that has gleaner_region_personality. If true, gleaner_leave_region() must follow.
 bool enter_region(const platform::CallSite& site, std::span<const Word> arguments);
-/// For a thread whose thread-locals another thread, or the child of a vfork, shares: neither enters safe regions. One
-/// that the other entered, and perhaps died in, would count as this thread's.
+/// Keeps this thread out of safe regions while another thread, or the child of a vfork, shares its thread-locals. A
+/// region that the other entered, and perhaps died in, would count as this thread's.
 void renounce_regions();
 /// Undoes one such call, once the other is gone.
 void resume_regions();
@@ -41,7 +41,7 @@ void resume_regions();
 class RegionBreak {
  public:
   RegionBreak();
-  /// Not a destructor, since the handler may have left the region's frame for good.
+  /// Enters the region again. This is no destructor, since the handler may have left the region's frame for good.
   void end() const;
 
  private:

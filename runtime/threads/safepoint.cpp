@@ -24,8 +24,8 @@ namespace {
 using namespace std::chrono_literals;
 using platform::now;
 
-// A stopped thread may hold up one that has the signal blocked: glibc does that between pthread_create and a thread
-// with a scheduling policy. So the world is let go between attempts.
+// A thread that has the signal blocked may be waiting for one that has stopped. That happens in glibc when a new thread
+// with a scheduling policy waits for pthread_create. So all threads run again between attempts.
 constexpr std::array<Duration, 5> kPatience{10ms, 40ms, 200ms, 750ms, 2s};
 constexpr Duration kBetweenAttempts = 200us;
 /// A thread on another processor answers in about 5 microseconds.
@@ -34,12 +34,25 @@ constexpr Duration kFirstSleep = 100us, kLongestSleep = 2ms;
 
 constexpr const char* kNoAnswer = "a thread did not answer the stop signal";
 
-// Under the registry's lock.
-constinit platform::OwnVector<StoppedThread> stopped;
-constinit platform::OwnVector<ThreadRecord*> awaited;
-constinit platform::OwnVector<Word> record_words;
-constinit bool last_stop_timed_out = false;
-constinit std::atomic<platform::SignalHandler> libc_handler{nullptr};
+/// The collector's working state for pauses. The registry's lock guards it.
+struct PauseState {
+  platform::OwnVector<StoppedThread> stopped;
+  /// for_each_thread_record_root() copies scattered words here, to pass them on as one range.
+  platform::OwnVector<Word> record_words;
+  /// Each Attempt borrows this, so that it need not allocate.
+  platform::OwnVector<ThreadRecord*> awaited;
+  bool last_stop_timed_out = false;
+};
+constinit PauseState pause_state;
+
+/// The runtime shares the stop signal with glibc, which uses it for setuid.
+struct SharedSignal {
+  /// Signals that the runtime did not send are passed on to this.
+  std::atomic<platform::SignalHandler> libc_handler{nullptr};
+  /// glibc installs its handler only once. This says that it has, and that ours has replaced it since.
+  std::atomic<bool> is_ours_for_good{false};
+};
+constinit SharedSignal shared_signal;
 
 /// Gives whether the thread is in a NoStop.
 bool answer_signal(ThreadRecord& thread, ucontext_t& context) {
@@ -49,7 +62,8 @@ bool answer_signal(ThreadRecord& thread, ucontext_t& context) {
     thread.stack = {};
   }
   const bool defers = thread.registered && gate.depth != 0;
-  // Cleared first: a collector that still sees it set sends no signal, and this handler then sees its claim.
+  // This is cleared before the state is read. A collector that still sees it set sends no signal, so this handler
+  // must see that collector's claim.
   thread.signal_in_flight = false;
   for (ThreadState state = thread.state; state == ThreadState::claimed || state == ThreadState::signalled;) {
     if (defers) {
@@ -73,7 +87,7 @@ void on_stop_signal(int signal, siginfo_t* info, void* frame) {
   if (const Word knock = platform::knock_token(*info)) return answer_knock(knock, *static_cast<ucontext_t*>(frame));
   void* token = platform::stop_token(*info);
   if (!platform::own_range().contains(Address::of(token))) {
-    if (const platform::SignalHandler handler = libc_handler) handler(signal, info, frame);
+    if (const platform::SignalHandler handler = shared_signal.libc_handler) handler(signal, info, frame);
     return;
   }
   auto& thread = *static_cast<ThreadRecord*>(token);
@@ -97,11 +111,11 @@ void on_stop_signal(int signal, siginfo_t* info, void* frame) {
 /// glibc installs its own handler at the first pthread_create, which may come at any time.
 bool own_the_signal() {
   const platform::SignalAction present = platform::signal_action(platform::kStopSignal);
-  // An alternate stack that no wrapper has vetted may be a dead local array. An embedder's programs are used to being
-  // stopped on the stack that they run on.
+  // If our sigaltstack is bypassed, the alternate stack may be a local array whose frame has gone. An embedder's
+  // programs expect to be stopped on the stack that they run on, so they are spared that risk.
   const bool on_signal_stack = handlers_are_wrapped() || !has_embedder();
   if (present.handler != on_stop_signal) {
-    libc_handler = present.has_handler() ? present.handler : nullptr;
+    shared_signal.libc_handler = present.has_handler() ? present.handler : nullptr;
   } else if (((present.flags & SA_ONSTACK) != 0) == on_signal_stack) {
     return true;
   }
@@ -113,7 +127,7 @@ bool has_answered(const ThreadRecord& thread) {
   return state == ThreadState::held || state == ThreadState::parked;
 }
 
-/// One try at stopping every thread. Each step gives null, or why it failed.
+/// This is one try at stopping every thread. Each step gives null, or why it failed.
 class Attempt {
  public:
   Attempt(pid_t process, Duration patience) : process_(process), patience_(patience) {}
@@ -121,23 +135,24 @@ class Attempt {
   const char* run() {
     for (bool listed = false;; listed = true) {
       claim_all();
-      if (!awaited.empty()) {
+      if (!awaited_.empty()) {
         if (const char* failure = signal_awaited()) return failure;
         if (const char* failure = wait_for_answers()) return failure;
       }
-      // No known thread can start another now. Each is alive after the count, so if they are as many, they are all.
+      // Every known thread has stopped, so none can start another. If the known threads are still alive after the
+      // kernel's count, and their number equals it, no thread is unknown.
       const std::optional<std::size_t> count = platform::count_threads();
       if (!count) return __libc_single_threaded != 0 ? nullptr : "/proc is not mounted, so threads cannot be listed";
-      registry::remove_if([&](const ThreadRecord& thread) { return is_gone(thread, listed); });
-      if (*count == registry::threads().size()) return nullptr;
+      registry.remove_if([&](const ThreadRecord& thread) { return is_gone(thread, listed); });
+      if (*count == registry.threads().size()) return nullptr;
       if (listed && is_overdue()) return "the threads of the process cannot be listed";
       discover(*count, listed);
     }
   }
 
  private:
-  [[nodiscard]] bool is_gone(const ThreadRecord& thread, bool doubt_all) const {
-    return (doubt_all || thread.role == ThreadRole::inert) && !platform::thread_exists(process_, thread.id);
+  [[nodiscard]] bool is_gone(const ThreadRecord& thread, bool check_all) const {
+    return (check_all || thread.role == ThreadRole::inert) && !platform::thread_exists(process_, thread.id);
   }
 
   bool is_overdue() {
@@ -145,16 +160,16 @@ class Attempt {
     return now() > deadline_;
   }
 
-  static void claim_all() {
-    awaited.clear();
-    for (ThreadRecord* thread : registry::threads()) {
+  void claim_all() {
+    awaited_.clear();
+    for (ThreadRecord* thread : registry.threads()) {
       if (thread->role != ThreadRole::program) continue;
       for (ThreadState state = thread->state; state == ThreadState::running || state == ThreadState::safe;) {
         const bool is_running = state == ThreadState::running;
         if (!thread->state.compare_exchange_strong(state, is_running ? ThreadState::claimed : ThreadState::held)) {
           continue;
         }
-        if (is_running) awaited.push_back(thread);
+        if (is_running) awaited_.push_back(thread);
         break;
       }
     }
@@ -164,12 +179,12 @@ class Attempt {
     if (!own_the_signal()) return "the stop signal's handler cannot be installed";
     const char* failure = nullptr;
     // Those on a processor come first, so that they stop while we ask the kernel what the others are waiting in.
-    ThreadRecord** waiting = std::partition(awaited.begin(), awaited.end(), [&](ThreadRecord* thread) {
+    ThreadRecord** waiting = std::partition(awaited_.begin(), awaited_.end(), [&](ThreadRecord* thread) {
       if (platform::thread_is_off_processor(thread->id)) return false;
       if (!send(*thread, false)) failure = kCannotSend;
       return true;
     });
-    for (; waiting != awaited.end(); ++waiting) {
+    for (; waiting != awaited_.end(); ++waiting) {
       if (!send(**waiting, true)) failure = kCannotSend;
     }
     return failure;
@@ -191,11 +206,11 @@ class Attempt {
     return result == 0 || result == -ESRCH;
   }
 
-  static bool all_answered() {
-    while (!awaited.empty() && (awaited.back()->role != ThreadRole::program || has_answered(*awaited.back()))) {
-      awaited.pop_back();
+  bool all_answered() {
+    while (!awaited_.empty() && (awaited_.back()->role != ThreadRole::program || has_answered(*awaited_.back()))) {
+      awaited_.pop_back();
     }
-    return awaited.empty();
+    return awaited_.empty();
   }
 
   const char* wait_for_answers() {
@@ -208,8 +223,8 @@ class Attempt {
       if (all_answered() || is_overdue()) break;
       platform::futex_wait(pause_signals.answers, seen, sleep);
       if (pause_signals.answers != seen) continue;
-      // A thread that exits takes its signal along.
-      for (ThreadRecord* thread : awaited) {
+      // A thread that exits never handles its signal.
+      for (ThreadRecord* thread : awaited_) {
         if (has_answered(*thread)) continue;
         if (!platform::thread_exists(process_, thread->id) || platform::thread_is_zombie(thread->id)) {
           thread->role = ThreadRole::inert;
@@ -222,20 +237,20 @@ class Attempt {
   }
 
   void consider(pid_t id) const {
-    if (registry::find(id) != nullptr || !platform::thread_exists(process_, id)) return;
-    registry::add(id).role = platform::thread_is_kernel_worker(id) ? ThreadRole::inert : ThreadRole::program;
+    if (registry.find(id) != nullptr || !platform::thread_exists(process_, id)) return;
+    registry.add(id).role = platform::thread_is_kernel_worker(id) ? ThreadRole::inert : ThreadRole::program;
   }
 
   void discover(std::size_t count, bool listed) {
-    const std::size_t known = registry::threads().size();
+    const std::size_t known = registry.threads().size();
     platform::list_threads([&](pid_t id) { consider(id); });
-    if (!listed || registry::threads().size() != known) return;
+    if (!listed || registry.threads().size() != known) return;
     // No descriptor is free, or /proc shows another namespace's ids. New ids follow closely on known ones.
     constexpr pid_t kProbes = 4096;
     pid_t newest = process_;
-    for (const ThreadRecord* thread : registry::threads()) newest = std::max(newest, thread->id);
+    for (const ThreadRecord* thread : registry.threads()) newest = std::max(newest, thread->id);
     const pid_t end = probed_ + kProbes;
-    for (; probed_ < end && registry::threads().size() < count; ++probed_) {
+    for (; probed_ < end && registry.threads().size() < count; ++probed_) {
       consider(process_ + probed_);
       consider(newest + probed_);
     }
@@ -245,22 +260,25 @@ class Attempt {
 
   pid_t process_;
   Duration patience_;
+  /// These threads have been claimed, and may not have answered yet.
+  platform::OwnVector<ThreadRecord*>& awaited_ = pause_state.awaited;
   Instant deadline_;
   pid_t probed_ = 0;
 };
 
 void describe_stopped() {
-  stopped.clear();
-  for (ThreadRecord* thread : registry::threads()) {
+  pause_state.stopped.clear();
+  for (ThreadRecord* thread : registry.threads()) {
     if (thread->role != ThreadRole::program) continue;
     if (thread->signal_frame != nullptr) {
-      stopped.push_back({thread->id, true, thread->signal_frame, {}, thread->stack, 0});
+      pause_state.stopped.push_back({thread->id, true, thread->signal_frame, {}, thread->stack, 0});
       continue;
     }
     if (thread->site != nullptr && std::exchange(thread->described_ticket, thread->ticket) != thread->ticket) {
       thread->site->describe(thread->context);
     }
-    stopped.push_back({thread->id, false, &thread->context, thread->arguments, thread->stack, thread->ticket});
+    pause_state.stopped.push_back(
+        {thread->id, false, &thread->context, thread->arguments, thread->stack, thread->ticket});
   }
 }
 
@@ -273,33 +291,34 @@ void let_sleepers_wake() {
 }  // namespace
 
 void keep_stop_signal() {
-  static constinit std::atomic<bool> settled{false};
-  if (settled) return;
-  const bool libc_has_had_it = __libc_single_threaded == 0;
+  if (shared_signal.is_ours_for_good) return;
+  const bool libc_has_installed = __libc_single_threaded == 0;
   own_the_signal();
-  if (libc_has_had_it) settled = true;
+  if (libc_has_installed) shared_signal.is_ours_for_good = true;
 }
 
 const char* stop_world() {
+  GLEANER_CHECK(holds_collector_lock(), "only the holder of the collector lock stops the world");
+  GLEANER_CHECK(!can_be_stopped(), "the thread that stops the world must not be stopped with it");
   const char* failure = nullptr;
   for (const Duration patience : kPatience) {
     let_sleepers_wake();
-    registry::lock().lock();
-    const pid_t process = registry::check_process();
+    registry.lock().lock();
+    const pid_t process = registry.check_process();
     if (process == 0) {
-      registry::lock().unlock();
+      registry.lock().unlock();
       return "the caller is the child of a vfork";
     }
     failure = Attempt(process, patience).run();
     if (failure == nullptr) {
-      last_stop_timed_out = false;
+      pause_state.last_stop_timed_out = false;
       describe_stopped();
       set_in_pause(true);
       return nullptr;
     }
     // A thread that has never answered is not worth the full wait at every collection.
-    const bool is_hopeless = last_stop_timed_out;
-    if (patience == kPatience.back()) last_stop_timed_out = true;
+    const bool is_hopeless = pause_state.last_stop_timed_out;
+    if (patience == kPatience.back()) pause_state.last_stop_timed_out = true;
     resume_world();
     if (is_hopeless) break;
     platform::futex_wait(platform::Futex{0}, 0, kBetweenAttempts);
@@ -307,29 +326,32 @@ const char* stop_world() {
   return failure;
 }
 
-std::span<const StoppedThread> stopped_threads() { return stopped.span(); }
+std::span<const StoppedThread> stopped_threads() { return pause_state.stopped.span(); }
 
 void resume_world() {
+  GLEANER_CHECK(holds_collector_lock(), "only the holder of the collector lock resumes the world");
   set_in_pause(false);
-  for (ThreadRecord* thread : registry::threads()) {
+  for (ThreadRecord* thread : registry.threads()) {
     for (ThreadState state = thread->state; state != ThreadState::running && state != ThreadState::safe;) {
       const ThreadState next = state == ThreadState::held ? ThreadState::safe : ThreadState::running;
       if (thread->state.compare_exchange_strong(state, next)) break;
     }
   }
-  stopped.clear();
+  pause_state.stopped.clear();
   ++pause_signals.resumptions;
-  registry::lock().unlock();
+  registry.lock().unlock();
   if (pause_signals.sleepers != 0) platform::futex_wake(pause_signals.resumptions);
 }
 
 void for_each_thread_record_root(FunctionRef<void(Range)> visit) {
-  record_words.clear();
-  for (const ThreadRecord* thread : registry::threads()) {
+  GLEANER_CHECK(is_in_pause(), "the records are roots only while their threads are stopped");
+  pause_state.record_words.clear();
+  for (const ThreadRecord* thread : registry.threads()) {
     if (thread->role != ThreadRole::program) continue;
-    if (const Address stack = Address::of(thread->program_signal_stack.ss_sp)) record_words.push_back(stack.value());
+    if (const Address stack = Address::of(thread->program_signal_stack.ss_sp))
+      pause_state.record_words.push_back(stack.value());
     for (const DeferredSignal& deferred : std::span(thread->deferred).first(thread->deferred_count)) {
-      record_words.push_back(Address::of(deferred.info.si_ptr).value());
+      pause_state.record_words.push_back(Address::of(deferred.info.si_ptr).value());
     }
     // One of the program's handlers may be running on our signal stack.
     const Address pointer =
@@ -341,16 +363,18 @@ void for_each_thread_record_root(FunctionRef<void(Range)> visit) {
   }
   ServiceThread::for_each_descriptor([&](Range descriptor) {
     for (Address at = descriptor.begin; at < descriptor.end; at += sizeof(Word)) {
-      if (at.load() != 0) record_words.push_back(at.load());
+      if (at.load() != 0) pause_state.record_words.push_back(at.load());
     }
   });
-  if (!record_words.empty()) visit({Address::of(record_words.begin()), Address::of(record_words.end())});
+  if (!pause_state.record_words.empty())
+    visit({Address::of(pause_state.record_words.begin()), Address::of(pause_state.record_words.end())});
 }
 
 bool is_room_for_signal_frames(Address address) {
+  GLEANER_CHECK(is_in_pause(), "a running thread's stack pointer is not known");
   // The kernel's frame takes 11 KiB with every extension, and ours lie below it.
   constexpr Bytes kDeepest = 16_KiB;
-  return std::ranges::any_of(registry::threads(), [&](const ThreadRecord* thread) {
+  return std::ranges::any_of(registry.threads(), [&](const ThreadRecord* thread) {
     // The collecting thread has the program's signals blocked.
     if (thread->role != ThreadRole::program || thread == this_thread) return false;
     const Address live = thread->signal_frame != nullptr
@@ -365,15 +389,18 @@ bool is_room_for_signal_frames(Address address) {
   });
 }
 
-void lock_registry_for_fork() { registry::lock().lock(); }
+void lock_registry_for_fork() {
+  GLEANER_CHECK(holds_collector_lock() && is_in_no_stop(), "a fork takes the collector lock first, in a NoStop");
+  registry.lock().lock();
+}
 
 void unlock_registry_after_fork(bool in_child) {
   if (in_child) {
-    registry::check_process();
+    registry.check_process();
     drop_deferred_handlers();
     pause_signals.sleepers = 0;
   }
-  registry::lock().unlock();
+  registry.lock().unlock();
 }
 
 }  // namespace gleaner::runtime

@@ -101,7 +101,7 @@ std::vector<std::string> violations(Rule is_broken) {
 
 TEST(Layers, IncludesPointDown) { EXPECT_THAT(violations(includes_upward), IsEmpty()); }
 TEST(Layers, DISABLED_SystemCallsStayInThePlatform) { EXPECT_THAT(violations(makes_system_call), IsEmpty()); }
-TEST(Layers, DISABLED_ProcessorDetailsStayInOneFolder) { EXPECT_THAT(violations(uses_processor_details), IsEmpty()); }
+TEST(Layers, ProcessorDetailsStayInOneFolder) { EXPECT_THAT(violations(uses_processor_details), IsEmpty()); }
 
 TEST(LayerRules, TellUpwardIncludesFromDownwardOnes) {
   EXPECT_FALSE(includes_upward("runtime/heap/a.cpp", R"(#include "runtime/heap/b.hpp")"));

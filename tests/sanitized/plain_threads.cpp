@@ -40,12 +40,12 @@ bool ServiceThread::start() {
 bool ServiceThread::running() const { return id_ != 0; }
 bool ServiceThread::is_current() const { return id_ == gettid(); }
 void ServiceThread::wake() {
-  doorbell_ = 1;
-  platform::futex_wake(doorbell_);
+  wake_state_ = 1;
+  platform::futex_wake(wake_state_);
 }
 bool ServiceThread::wait(Duration timeout) {
-  platform::futex_wait(doorbell_, 0, timeout);
-  doorbell_ = 0;
+  platform::futex_wait(wake_state_, 0, timeout);
+  wake_state_ = 0;
   return true;
 }
 
