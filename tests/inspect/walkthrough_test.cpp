@@ -1,4 +1,4 @@
-// Runs the walk-through in docs/inspecting.md: each `$ gleaner` line there, against the output shown below it.
+// Runs the commands of docs/tutorial.md and docs/inspecting.md, and compares their output with what those pages show.
 
 #include "tests/inspect/support.hpp"
 
@@ -31,6 +31,42 @@ TEST(Walkthrough, TheGrowingCacheIsDiagnosedDownToItsVariable) {
   ASSERT_TRUE(eventually([&] { return live() > first + 1_MiB; }));
   EXPECT_THAT(split(command({"why", target.pid(), "Response"})).at(2),
               HasSubstr("held by global session_cache in growing_cache"));
+}
+
+/// Runs a command of the tutorial in `folder`, under which Gleaner is installed.
+void expect_tutorial_step(const Scratch& folder, const std::string& line, const std::string& shown) {
+  const std::string setting =
+      R"(cd "$0" && export PATH=$PWD/bin:$PATH PKG_CONFIG_PATH=$PWD/lib/pkgconfig; exec 2>&1; )";
+  const Outcome outcome = run({"sh", "-c", setting + line, folder / ""});
+  EXPECT_EQ(outcome.status, 0) << line << "\n" << outcome;
+  // The program's own output must be exact.
+  const auto comparable = [](const std::string& text) {
+    Words lines = split(text);
+    for (std::string& each : lines) each = each.starts_with("gleaner:") ? shape_of(each) : each;
+    return lines;
+  };
+  EXPECT_THAT(comparable(outcome.out), testing::UnorderedElementsAreArray(comparable(shown))) << line;
+}
+
+TEST(Walkthrough, TheTutorialsProgramsBuildAndPrintWhatItShows) {
+  const Scratch folder;
+  ASSERT_EQ(run({"cmake", "--install", GLEANER_BINARY_DIR, "--prefix", folder / ""}).status, 0);
+  const std::string page = read_file(GLEANER_SOURCE_DIR "/docs/tutorial.md");
+  int commands = 0;
+  // Each block is a file, which its first line names, or a series of commands.
+  for (const Words& block : matches(page, R"(```(\w+)\n([^`]*)```)")) {
+    if (block[1] == "cpp") {
+      write_file(folder / matches(block[2], R"(^// (\S+)\n)").at(0)[1], block[2]);
+      continue;
+    }
+    ASSERT_EQ(block[1], "console");
+    for (const Words& step : matches(block[2], R"(\$ (.*)\n((?:[^$].*\n)*))")) {
+      expect_tutorial_step(folder, step[1], step[2]);
+      ++commands;
+    }
+  }
+  EXPECT_EQ(commands, std::ssize(matches(page, R"(\n\$ )")));
+  EXPECT_GT(commands, 0);
 }
 
 }  // namespace
