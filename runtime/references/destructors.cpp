@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "platform/x86_64/stale_words.hpp"
 #include "runtime/base/beacon.hpp"
 #include "runtime/base/ledger.hpp"
 #include "runtime/base/no_stop.hpp"
@@ -26,10 +27,8 @@ constinit Relaxed<std::uint64_t> stuck_at = ~std::uint64_t{0};
 constinit std::atomic<bool> exiting{false};
 constinit platform::Futex busy_threads{0};
 constinit Relaxed<bool> expected;
-constinit auto all_threads = []<std::size_t... Index>(std::index_sequence<Index...>) {
-  return std::array{(void(Index), ServiceThread("gleaner-destroy", ServiceThread::Role::program, serve))...};
-}
-(std::make_index_sequence<kMostDestructorThreads>());
+constinit auto all_threads =
+    ServiceThread::array_of<kMostDestructorThreads>("gleaner-destroy", ServiceThread::Role::program, serve);
 
 std::span<ServiceThread> threads() { return std::span(all_threads).first(options.destructor_threads); }
 bool is_destructor_thread() { return std::ranges::any_of(threads(), &ServiceThread::is_current); }
@@ -61,33 +60,45 @@ unsigned batch_size() {
   return static_cast<unsigned>(std::clamp<std::uint64_t>(queue::pending() / 64 / options.destructor_threads, 1, 64));
 }
 
-/// Adds those that ran to `total`. False if the queue was empty. Not inlined, so that the frame that held the objects
-/// is dead when the thread sleeps.
-[[gnu::noinline]] bool run_batch(bool on_thread, std::size_t& total) {
+/// Runs the batch's destructors, and gives the number that ran. It leaves the last of them uncounted. It is not
+/// inlined, so that the frame that held the objects is dead when it returns.
+[[gnu::noinline]] std::size_t destroy_all(queue::Batch& batch, bool on_thread) {
+  const Slot first = heap.find(batch.first);
+  const Type& type = type_of(first);
+  const DeferredFrees deferred;
+  std::size_t total = 0;
+  unsigned ran = 0;
+  const auto add_to_totals = [&] {
+    if (!type.is_explicit()) ledger.destructors_run += ran;
+    total += std::exchange(ran, 0);
+  };
+  for (std::uint64_t rest = batch.bits.load(std::memory_order_relaxed); rest != 0 && !(on_thread && exiting);) {
+    const Address object = first.address + static_cast<Bytes>(std::countr_zero(rest)) * first.size;
+    __builtin_prefetch((object + 8 * first.size).as(), 1);
+    ran += (type.is_explicit() ? run_action(object) : destroy(type, object, first.size)) ? 1 : 0;
+    // Release: a collector that no longer finds the object here finds what its destructor stored elsewhere.
+    batch.bits.store(rest &= rest - 1, std::memory_order_release);
+    ++batch.uncounted;
+    if (rest == 0 || queue::waiters.load(std::memory_order_relaxed) == 0) continue;
+    add_to_totals();
+    queue::count_finished(std::exchange(batch.uncounted, 0));
+  }
+  add_to_totals();
+  return total;
+}
+
+/// Adds the number that ran to `total`, and gives false if the queue was empty.
+bool run_batch(bool on_thread, std::size_t& total) {
   queue::Batch* batch = [] {
     const NoStop no_stop;
     return queue::take(batch_size());
   }();
   if (batch == nullptr) return false;
-  const Slot first = heap.find(batch->first);
-  const Type& type = type_of(first);
-  const DeferredFrees deferred;
-  unsigned ran = 0;
-  const auto count = [&] {
-    if (!type.is_explicit()) ledger.destructors_run += ran;
-    total += std::exchange(ran, 0);
-    queue::count_finished(std::exchange(batch->uncounted, 0));
-  };
-  for (std::uint64_t rest = batch->bits.load(std::memory_order_relaxed); rest != 0 && !(on_thread && exiting);) {
-    const Address object = first.address + static_cast<Bytes>(std::countr_zero(rest)) * first.size;
-    __builtin_prefetch((object + 8 * first.size).as(), 1);
-    ran += (type.is_explicit() ? run_action(object) : destroy(type, object, first.size)) ? 1 : 0;
-    // Release: a collector that no longer finds the object here finds what its destructor stored elsewhere.
-    batch->bits.store(rest &= rest - 1, std::memory_order_release);
-    ++batch->uncounted;
-    if (queue::waiters.load(std::memory_order_relaxed) != 0) count();
-  }
-  count();
+  total += destroy_all(*batch, on_thread);
+  // The count lets collect() return, and this thread may then not run again for several collections. An address that
+  // it still held would keep the object in that slot alive, or the next object to lie there.
+  platform::wipe_stale_words();
+  queue::count_finished(std::exchange(batch->uncounted, 0));
   const NoStop no_stop;
   queue::put_back(*batch);
   return true;
