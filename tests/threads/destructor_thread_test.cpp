@@ -21,7 +21,7 @@ TEST(DestructorThread, HoldsNoSlotOnceCollectHasReturned) {
       sched_setscheduler(0, SCHED_IDLE, &priority);
     }
   };
-  static Demoting* volatile held;
+  [[maybe_unused]] static Demoting* volatile held;
   std::atomic<int>& destroyed = new_counter();
   for (int round = 1; round <= 30; ++round) {
     leaving_no_trace([&] { held = gc_new<Demoting>(destroyed); });
