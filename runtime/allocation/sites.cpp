@@ -5,8 +5,8 @@
 #include "platform/backtrace.hpp"
 #include "platform/process_layout.hpp"
 #include "runtime/allocation/leak_samples.hpp"
+#include "runtime/allocation/site_table.hpp"
 #include "runtime/allocation/stack_memo.hpp"
-#include "runtime/base/index_table.hpp"
 #include "runtime/base/ledger.hpp"
 #include "runtime/heap/types.hpp"
 #include "runtime/references/references.hpp"
@@ -25,11 +25,6 @@ constexpr std::size_t kDeepestRecorded = 12;
 /// A suppression may name any of as many frames as LeakSanitizer keeps.
 constexpr std::size_t kDeepestSuppressed = 30;
 
-struct Site {
-  std::size_t first_frame;
-  std::size_t depth;
-  wire::Amount allocated;
-};
 struct Sample {
   /// Follows the object when it moves, and clears when it is freed.
   detail::weak_handle object;
@@ -37,29 +32,18 @@ struct Sample {
   wire::Amount weight;
 };
 
-// All under `lock`. Site 0 is not in `known`.
-constinit platform::Lock lock;
-constinit OwnVector<Site> known;
-constinit OwnVector<Address> frames;
-constinit IndexTable by_stack;
-constinit OwnVector<Sample> samples;
-constinit std::size_t next_purge = 0;
-/// By block and then by slot. Each allocation overwrites its slot's record, so free() need not know of them. Tables are
-/// added under `lock`, with release, and stay. A record is written without it, by the thread that has the slot.
-constinit std::atomic<std::atomic<Record*>*> records{nullptr};
-
-std::uint32_t site_of(std::span<const Address> stack) {
-  Word hash = 0;
-  for (const Address frame : stack) hash = mix(hash, frame.value());
-  const auto fresh = static_cast<std::uint32_t>(count());
-  const std::uint32_t site = by_stack.find_or_add(
-      hash, fresh, [&](std::uint32_t other) { return std::ranges::equal(stack_of(other), stack); });
-  if (site == fresh) {
-    known.push_back({frames.size(), stack.size(), {}});
-    frames.append(stack);
-  }
-  return site;
-}
+struct Profile {
+  /// It guards the other members.
+  platform::Lock lock;
+  SiteTable sites;
+  OwnVector<Sample> samples;
+  /// When there are this many samples, those of freed objects are dropped.
+  std::size_t next_purge = 0;
+  /// By block and then by slot. Each allocation overwrites its slot's record, so free() need not know of them. Tables
+  /// are added with release, and stay. A record is written without the lock, by the thread that has the slot.
+  std::atomic<std::atomic<Record*>*> records{nullptr};
+};
+constinit Profile profile;
 
 Word draw(ThreadHeap& thread, Word bound) {
   if (thread.random == 0) thread.random = static_cast<Word>(platform::now().time_since_epoch().count());
@@ -88,28 +72,27 @@ Bytes weigh(ThreadHeap& thread, Bytes size) {
 }
 
 void add_sample(const Slot& slot, std::uint32_t site, Bytes bytes) {
-  if (samples.size() >= next_purge) {
-    samples.set_end(
-        std::remove_if(samples.begin(), samples.end(), [](const Sample& sample) { return !read_weak(sample.object); }));
-    next_purge = 2 * samples.size() + 1024;
+  if (profile.samples.size() >= profile.next_purge) {
+    profile.samples.set_end(std::remove_if(profile.samples.begin(), profile.samples.end(),
+                                           [](const Sample& sample) { return !read_weak(sample.object); }));
+    profile.next_purge = 2 * profile.samples.size() + 1024;
   }
   const wire::Amount weight{static_cast<double>(bytes) / static_cast<double>(slot.size), bytes};
-  samples.push_back({make_weak(slot.address), site, weight});
-  known[site - 1].allocated.objects += weight.objects;
-  known[site - 1].allocated.bytes += bytes;
+  profile.samples.push_back({make_weak(slot.address), site, weight});
+  profile.sites.add_allocated(site, weight);
 }
 
 Record* records_of(BlockIndex block) {
-  const std::atomic<Record*>* all = records.load(std::memory_order_acquire);
+  const std::atomic<Record*>* all = profile.records.load(std::memory_order_acquire);
   return all != nullptr ? all[block].load(std::memory_order_acquire) : nullptr;
 }
 
 [[gnu::noinline]] Record* add_records(BlockIndex block) {
-  const platform::Locked guard(lock);
-  if (records == nullptr)
-    records = static_cast<std::atomic<Record*>*>(platform::own_allocate(heap.block_count() * sizeof(void*)));
+  const platform::Locked guard(profile.lock);
+  if (profile.records == nullptr)
+    profile.records = static_cast<std::atomic<Record*>*>(platform::own_allocate(heap.block_count() * sizeof(void*)));
   if (records_of(block) == nullptr)
-    records[block] = static_cast<Record*>(platform::own_allocate(kMostSlots * sizeof(Record)));
+    profile.records[block] = static_cast<Record*>(platform::own_allocate(kMostSlots * sizeof(Record)));
   return records_of(block);
 }
 
@@ -128,8 +111,8 @@ Range stack_from(Address frame) {
   const std::size_t depth = options.suppressions[0] != '\0' ? kDeepestSuppressed : kDeepestRecorded;
   const std::span<Address> stack = platform::backtrace(frame, stack_from(frame), std::span(room).first(depth),
                                                        [&](Address word) { memo.note(word); });
-  const platform::Locked guard(lock);
-  const std::uint32_t site = site_of(stack);
+  const platform::Locked guard(profile.lock);
+  const std::uint32_t site = profile.sites.find_or_add(stack);
   memo.keep(site);
   return site;
 }
@@ -138,9 +121,9 @@ void add_record(BlockIndex block, unsigned index, Bytes slack, Address frame) {
   StackMemo memo(stack_from(frame));
   std::uint32_t site = memo.recall();
   if (site == 0) site = walk_to_site(frame, memo);
-  Record* table = records_of(block);
-  if (table == nullptr) table = add_records(block);
-  table[index] = {site, static_cast<std::uint32_t>(std::min<Bytes>(slack, UINT32_MAX))};
+  Record* of_block = records_of(block);
+  if (of_block == nullptr) of_block = add_records(block);
+  of_block[index] = {site, static_cast<std::uint32_t>(std::min<Bytes>(slack, UINT32_MAX))};
 }
 
 }  // namespace
@@ -163,8 +146,8 @@ void sample(Address object, Bytes growth) {
   if (!is_sampling()) return;
   std::array<Address, kDeepest> room;
   const std::span<Address> stack = callers(room);
-  const platform::Locked guard(lock);
-  add_sample(slot, site_of(stack), weight);
+  const platform::Locked guard(profile.lock);
+  add_sample(slot, profile.sites.find_or_add(stack), weight);
 }
 
 void record(Address block, Bytes requested) {
@@ -196,25 +179,20 @@ std::uint16_t unaliased(std::uint16_t run_length, unsigned slots_per_block) {
 }
 
 Record record_of(const Slot& block) {
-  const Record* table = type_of(block).kind == Kind::malloc ? records_of(block.block) : nullptr;
-  return table != nullptr ? table[block.index] : Record{};
+  const Record* of_block = type_of(block).kind == Kind::malloc ? records_of(block.block) : nullptr;
+  return of_block != nullptr ? of_block[block.index] : Record{};
 }
 
-std::size_t count() { return known.size() + 1; }
-
-std::span<const Address> stack_of(std::uint32_t site) {
-  if (site == 0) return {};
-  return frames.span().subspan(known[site - 1].first_frame, known[site - 1].depth);
-}
-
-wire::Amount allocated_at(std::uint32_t site) { return site == 0 ? wire::Amount{} : known[site - 1].allocated; }
+std::size_t count() { return profile.sites.count(); }
+std::span<const Address> stack_of(std::uint32_t site) { return profile.sites.stack_of(site); }
+wire::Amount allocated_at(std::uint32_t site) { return profile.sites.allocated_at(site); }
 
 void for_each_sample(FunctionRef<void(const Slot&, std::uint32_t site, wire::Amount)> visit) {
-  for (const Sample& sample : samples) {
+  for (const Sample& sample : profile.samples) {
     if (const Slot slot = heap.find(read_weak(sample.object))) visit(slot, sample.site, sample.weight);
   }
 }
 
-platform::Lock& lock_for_fork() { return lock; }
+platform::Lock& lock_for_fork() { return profile.lock; }
 
 }  // namespace gleaner::runtime::sites

@@ -21,12 +21,17 @@ constexpr Bytes kCredit = 64_KiB;
 
 constinit ThreadHeap no_heap;
 
-// Under `lock`, which comes before the classes' locks.
-constinit platform::Lock lock;
-constinit platform::OwnVector<ThreadHeap*> heaps;
-constinit std::size_t next_census = 16;
-constinit pid_t process = 0;
-constinit pthread_key_t exit_key = 0;
+/// The heaps of all threads.
+struct ThreadHeaps {
+  /// It guards the other members, and comes before the classes' locks.
+  platform::Lock lock;
+  platform::OwnVector<ThreadHeap*> heaps;
+  /// When there are this many heaps, those of threads that have ended are retired.
+  std::size_t next_census = 16;
+  pid_t process = 0;
+  pthread_key_t exit_key = 0;
+};
+constinit ThreadHeaps all;
 
 /// The ledger's counters are shared, so threads report less often the more of them there are. Together they must still
 /// not overrun the next trigger by much.
@@ -64,8 +69,8 @@ void destroy(ThreadHeap* thread) {
 
 void retire(ThreadHeap** entry) {
   ThreadHeap* thread = *entry;
-  *entry = heaps.back();
-  heaps.pop_back();
+  *entry = all.heaps.back();
+  all.heaps.pop_back();
   flush_caches(*thread);
   thread->active_classes.clear();
   account(*thread);
@@ -74,40 +79,40 @@ void retire(ThreadHeap** entry) {
 
 void on_thread_exit(void* /*heap*/) {
   const NoStop no_stop;
-  const Locked guard(lock);
-  retire(std::find(heaps.begin(), heaps.end(), allocating_heap));
+  const Locked guard(all.lock);
+  retire(std::find(all.heaps.begin(), all.heaps.end(), allocating_heap));
   allocating_heap = &no_heap;
   gleaner_cursors = no_cursors.data();
 }
 
 /// A thread may allocate or free again after its last key destructor has run.
 void retire_dead_threads() {
-  for (std::size_t index = heaps.size(); index-- > 0;) {
-    if (heaps[index]->owner != 0 && !platform::thread_exists(process, heaps[index]->owner)) {
-      retire(&heaps[index]);
+  for (std::size_t index = all.heaps.size(); index-- > 0;) {
+    if (all.heaps[index]->owner != 0 && !platform::thread_exists(all.process, all.heaps[index]->owner)) {
+      retire(&all.heaps[index]);
     }
   }
-  next_census = 2 * heaps.size() + 16;
+  all.next_census = 2 * all.heaps.size() + 16;
 }
 
 [[gnu::noinline]] ThreadHeap& add_heap() {
   auto* thread = platform::own_new<ThreadHeap>();
   {
-    const Locked guard(lock);
-    if (process == 0) {
-      process = platform::process_id();
-      pthread_key_create(&exit_key, on_thread_exit);
+    const Locked guard(all.lock);
+    if (all.process == 0) {
+      all.process = platform::process_id();
+      pthread_key_create(&all.exit_key, on_thread_exit);
     }
     // The child of a vfork or a raw clone has other ids, and the heaps of its parent's threads.
-    if (platform::process_id() == process) {
+    if (platform::process_id() == all.process) {
       thread->owner = platform::current_thread_id();
-      if (heaps.size() >= next_census) retire_dead_threads();
+      if (all.heaps.size() >= all.next_census) retire_dead_threads();
     }
-    thread->malloc_shard = heaps.size() % kMallocShards;
-    heaps.push_back(thread);
+    thread->malloc_shard = all.heaps.size() % kMallocShards;
+    all.heaps.push_back(thread);
   }
   allocating_heap = thread;
-  pthread_setspecific(exit_key, thread);  // May call calloc.
+  pthread_setspecific(all.exit_key, thread);  // May call calloc.
   return *thread;
 }
 
@@ -145,7 +150,7 @@ void account(ThreadHeap& thread, Bytes upcoming) {
 
 unsigned drop_all_runs() {
   unsigned busy = 0;
-  for (ThreadHeap* thread : heaps) {
+  for (ThreadHeap* thread : all.heaps) {
     drop_runs(*thread);
     busy += std::exchange(thread->allocated_lately, 0) >= kCredit ? 1 : 0;
   }
@@ -154,7 +159,7 @@ unsigned drop_all_runs() {
 }
 
 void drop_all_caches() {
-  for (ThreadHeap* thread : heaps) {
+  for (ThreadHeap* thread : all.heaps) {
     for (Bin& bin : thread->bins) bin.run_length = bin.count = 0;
     for (Reserve& reserve : thread->reserves) {
       reserve.word_count = 0;
@@ -163,19 +168,19 @@ void drop_all_caches() {
   }
 }
 
-void lock_thread_heaps_for_fork() { lock.lock(); }
+void lock_thread_heaps_for_fork() { all.lock.lock(); }
 
 void unlock_thread_heaps_after_fork(bool in_child) {
-  if (in_child && process != 0) {
+  if (in_child && all.process != 0) {
     // The other threads may have been anywhere in their fast paths, so their heaps are left as they are.
-    process = platform::process_id();
-    heaps.clear();
+    all.process = platform::process_id();
+    all.heaps.clear();
     if (allocating_heap != &no_heap) {
-      allocating_heap->owner = process;
-      heaps.push_back(allocating_heap);
+      allocating_heap->owner = all.process;
+      all.heaps.push_back(allocating_heap);
     }
   }
-  lock.unlock();
+  all.lock.unlock();
 }
 
 }  // namespace gleaner::runtime

@@ -17,11 +17,15 @@ constexpr Bytes kBulkFrom = 1_MiB;
 /// A size class counts as leaking for this many collections after a block of it was set aside.
 constexpr std::uint32_t kLeakingFor = 4;
 
-/// By size class: the sweep up to which it counts as leaking. Changed only in pauses.
-constinit std::array<std::uint32_t, kArrayClasses> leaking_until{};
-/// For shed_empty_pages(): the size of the heap at its last call, and the next block to look at.
-constinit Relaxed<Bytes> shed_at;
-constinit Relaxed<BlockIndex> next_to_shed;
+/// What the placement of blocks and the release of their pages remember.
+struct Placement {
+  /// By size class: the sweep up to which it counts as leaking. It changes only in pauses.
+  std::array<std::uint32_t, kArrayClasses> leaking_until{};
+  /// The size of the heap at the last call of shed_empty_pages(), and the next block for it to look at.
+  Relaxed<Bytes> shed_at;
+  Relaxed<BlockIndex> next_to_shed;
+};
+constinit Placement placement;
 
 Bytes limit_for(const Type& type) { return type.kind == Kind::malloc ? ledger.malloc_limit : ledger.collected_limit; }
 
@@ -29,7 +33,7 @@ block_pool::Run take_run(const SlotClass& slot_class, Bytes size, Bytes alignmen
   using block_pool::Use;
   const Type& type = *slot_class.type;
   // Leaks that lie apart from other blocks leave memory in long runs, which take few mappings and split no huge page.
-  const bool leaking = type.kind == Kind::malloc && sweep_epoch < leaking_until[slot_class.size_class];
+  const bool leaking = type.kind == Kind::malloc && sweep_epoch < placement.leaking_until[slot_class.size_class];
   const Use scanned = leaking || (type.is_explicit() && size >= kBulkFrom) ? Use::bulk : Use::scanned;
   const Use use = type.has(detail::scanned) ? scanned : Use::pointer_free;
   const block_pool::Run run = cache != nullptr && use != Use::bulk
@@ -232,7 +236,7 @@ void release_block(BlockIndex index) { EmptyBlocks().add(index); }
 
 void set_block_aside(BlockIndex index) {
   const Slots slots = heap.slots_of(index);
-  leaking_until[class_of(index).size_class] = sweep_epoch + kLeakingFor;
+  placement.leaking_until[class_of(index).size_class] = sweep_epoch + kLeakingFor;
   unlist(index);
   std::fill_n(slots.state, slots.count, slot_state::kFree);
   block_pool::pool.set_aside(heap.range(clear_tables(index)).size());
@@ -369,19 +373,19 @@ void shed_empty_pages() {
   // It looks at a block for each this much growth, and releases from no more than take about half a millisecond.
   constexpr Bytes kGrowthPerBlock = kBlockBytes / 32, kMostReleased = 64;
   const Bytes held = block_pool::bytes_held();
-  if (held == shed_at) return;
-  const Bytes growth = saturating_sub(held, shed_at.exchange(held));
+  if (held == placement.shed_at) return;
+  const Bytes growth = saturating_sub(held, placement.shed_at.exchange(held));
   const Bytes in_use = block_pool::bytes_in_use();
   if (saturating_sub(in_use, ledger.used()) < std::max(kLeastWaste, in_use / 4)) return;
   const BlockIndex end = heap.used(Half::scanned).end;
-  BlockIndex index = next_to_shed;
+  BlockIndex index = placement.next_to_shed;
   for (Bytes left = growth / kGrowthPerBlock, released = 0; left > 0 && released < kMostReleased; --left) {
     index = index + 1 < end ? index + 1 : 0;
     SlotClass* slot_class = heap.blocks[index].slot_class.load(std::memory_order_acquire);
     if (slot_class != nullptr && slot_class->type->is_explicit() && release_if_listed(index, *slot_class, false))
       ++released;
   }
-  next_to_shed = index;
+  placement.next_to_shed = index;
 }
 
 }  // namespace gleaner::runtime

@@ -49,17 +49,23 @@ struct Record {
   Relaxed<bool> held;
 };
 
-/// By block of the scanned half. Pages that are never touched cost nothing. `records` is set last, with release.
-constinit std::atomic<Record*> records{nullptr};
-/// Null, a Detail, or the size of a large object plus one. Under the class's lock.
-constinit Word* details = nullptr;
+struct LostBlocks {
+  /// By block of the scanned half. Pages that are never touched cost nothing. It is set after `details`, with release.
+  std::atomic<Record*> records{nullptr};
+  /// By block: null, a Detail, or the size of a large object plus one. The class's lock guards an entry.
+  Word* details = nullptr;
 
-// Under the collector lock. The two are parallel.
-constinit platform::OwnVector<Address> held_words;
-constinit platform::OwnVector<BlockIndex> holders;
+  // The collector lock guards the rest.
+  /// The pointers that blocks held when they went out, and in parallel the block that held each.
+  platform::OwnVector<Address> held_words;
+  platform::OwnVector<BlockIndex> holders;
+  /// Working space for release_idle_pages().
+  RangeSet idle;
+};
+constinit LostBlocks tables;
 
 Record* record_of(BlockIndex block) {
-  Record* all = records.load(std::memory_order_acquire);
+  Record* all = tables.records.load(std::memory_order_acquire);
   return all != nullptr && block < swap_space::capacity() ? all + block : nullptr;
 }
 
@@ -70,7 +76,9 @@ void set_watch(BlockIndex block, Watch watch) {
   __atomic_store_n(&heap.blocks[block].checksum, std::bit_cast<std::uint64_t>(watch), __ATOMIC_RELAXED);
 }
 
-Detail* detail_of(BlockIndex block) { return details[block] % 2 == 0 ? Address(details[block]).as<Detail>() : nullptr; }
+Detail* detail_of(BlockIndex block) {
+  return tables.details[block] % 2 == 0 ? Address(tables.details[block]).as<Detail>() : nullptr;
+}
 
 std::span<Exception> exceptions_of(BlockIndex block) {
   return detail_of(block) != nullptr ? detail_of(block)->exceptions() : std::span<Exception>();
@@ -78,14 +86,14 @@ std::span<Exception> exceptions_of(BlockIndex block) {
 
 Detail& add_detail(BlockIndex block, unsigned exceptions) {
   auto* detail = new (platform::own_allocate(Detail::size_for(exceptions))) Detail{nullptr, 0, exceptions};
-  details[block] = Address::of(detail).value();
+  tables.details[block] = Address::of(detail).value();
   return *detail;
 }
 
 void drop_detail(BlockIndex block) {
-  if (details[block] == 0) return;
+  if (tables.details[block] == 0) return;
   if (Detail* detail = detail_of(block)) platform::own_free(detail, Detail::size_for(detail->count));
-  details[block] = 0;
+  tables.details[block] = 0;
 }
 
 /// Null for a slot that is lost.
@@ -99,7 +107,7 @@ SlotClass& class_named(std::uint16_t out_as) { return explicit_type(Kind::malloc
 
 Bytes size_when_out(BlockIndex block, const SlotClass& slot_class) {
   if (!slot_class.is_large()) return slot_class.slot_size;
-  return detail_of(block) != nullptr ? detail_of(block)->large_size : details[block] - 1;
+  return detail_of(block) != nullptr ? detail_of(block)->large_size : tables.details[block] - 1;
 }
 
 unsigned count_matches(const Slots& slots, platform::BytePattern pattern) {
@@ -181,26 +189,25 @@ void put_back(BlockIndex block, SlotClass& slot_class) {
 template <class Entry>
 void release_idle_pages(Entry* table, Bytes first, Bytes end, FunctionRef<bool(Bytes first, Bytes count)> is_idle) {
   constexpr Bytes kPerPage = kPageBytes / sizeof(Entry);
-  static constinit RangeSet idle;
-  idle.clear();
+  tables.idle.clear();
   for (Bytes at = round_down(first, kPerPage); at < end; at += kPerPage) {
-    if (is_idle(at, kPerPage)) idle.add(Range::sized(Address::of(table + at), kPageBytes));
+    if (is_idle(at, kPerPage)) tables.idle.add(Range::sized(Address::of(table + at), kPageBytes));
   }
-  for (const Range pages : idle.runs()) platform::release(pages);
+  for (const Range pages : tables.idle.runs()) platform::release(pages);
 }
 
 }  // namespace
 
 bool activate() {
-  if (records != nullptr) return true;
+  if (tables.records != nullptr) return true;
   if (!swap_space::activate()) return false;
   const Bytes count = swap_space::capacity();
-  if (details == nullptr)
-    details = static_cast<Word*>(platform::try_own_allocate_forever(count * sizeof(Word), kPageBytes));
-  if (details == nullptr) return false;
-  records.store(static_cast<Record*>(platform::try_own_allocate_forever(count * sizeof(Record), kPageBytes)),
-                std::memory_order_release);
-  return records != nullptr;
+  if (tables.details == nullptr)
+    tables.details = static_cast<Word*>(platform::try_own_allocate_forever(count * sizeof(Word), kPageBytes));
+  if (tables.details == nullptr) return false;
+  tables.records.store(static_cast<Record*>(platform::try_own_allocate_forever(count * sizeof(Record), kPageBytes)),
+                       std::memory_order_release);
+  return tables.records != nullptr;
 }
 
 Bytes spare(const Slots& slots) {
@@ -286,7 +293,7 @@ void for_each_out(FunctionRef<void(Bytes, unsigned)> visit) {
 
 bool is_held(BlockIndex block) { return record_of(block) != nullptr && record_of(block)->held; }
 
-Range held_pointers() { return {Address::of(held_words.begin()), Address::of(held_words.end())}; }
+Range held_pointers() { return {Address::of(tables.held_words.begin()), Address::of(tables.held_words.end())}; }
 
 bool is_ready(BlockIndex block) {
   // Every allocation in a block, and every free that does not release it, leaves an activity.
@@ -314,11 +321,11 @@ void hold(BlockIndex owner, Address where, Address target) {
     if (Record* record = record_of(slot ? slot.block : heap.block_at(target))) record->held = true;
     return;
   }
-  for (std::size_t index = held_words.size(); index-- > saturating_sub(held_words.size(), kCompared);) {
-    if (held_words[index] == target && holders[index] == owner) return;
+  for (std::size_t index = tables.held_words.size(); index-- > saturating_sub(tables.held_words.size(), kCompared);) {
+    if (tables.held_words[index] == target && tables.holders[index] == owner) return;
   }
-  held_words.push_back(target);
-  holders.push_back(owner);
+  tables.held_words.push_back(target);
+  tables.holders.push_back(owner);
 }
 
 Bytes take_out(BlockIndex block) {
@@ -330,7 +337,7 @@ Bytes take_out(BlockIndex block) {
     detail.handles = handles;
     detail.large_size = slots.size;
   } else if (slot_class.is_large()) {
-    details[block] = slots.size + 1;
+    tables.details[block] = slots.size + 1;
   }
   Record& record = *record_of(block);
   record.out_as = static_cast<std::uint16_t>(&slot_class - slot_class.type->classes.data() + 1);
@@ -367,16 +374,16 @@ void prune_held_pointers() {
   // The trace before its second sweep began after it came back.
   constexpr unsigned kTraced = 2;
   std::size_t kept = 0;
-  for (std::size_t index = 0; index < holders.size(); ++index) {
-    const BlockIndex holder = holders[index];
+  for (std::size_t index = 0; index < tables.holders.size(); ++index) {
+    const BlockIndex holder = tables.holders[index];
     const bool is_needed = record_of(holder)->out_as.load(std::memory_order_acquire) != 0 ||
                            (heap.descriptor(holder).flags != 0 && watch_of(holder).sweeps < kTraced);
     if (!is_needed) continue;
-    held_words[kept] = held_words[index];
-    holders[kept++] = holder;
+    tables.held_words[kept] = tables.held_words[index];
+    tables.holders[kept++] = holder;
   }
-  held_words.resize(kept);
-  holders.resize(kept);
+  tables.held_words.resize(kept);
+  tables.holders.resize(kept);
 }
 
 }  // namespace gleaner::runtime::lost_blocks

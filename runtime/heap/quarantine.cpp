@@ -9,12 +9,16 @@
 namespace gleaner::runtime {
 namespace {
 
-/// The trace before this sweep did not know of a hidden block, which may lead to blocks of any size.
-constinit Relaxed<std::uint32_t> reprieved_sweep;
-/// The leaks that the sweep in progress has spared.
-constinit Relaxed<Bytes> being_counted;
-/// Under the collector lock: those of the last sweep, the part of them that is in memory, and the same a sweep earlier.
-constinit Bytes counted = 0, resident = 0, resident_before = 0;
+struct Quarantine {
+  /// The trace before this sweep did not know of a hidden block, which may lead to blocks of any size.
+  Relaxed<std::uint32_t> reprieved_sweep;
+  /// The size of the leaks that the sweep in progress has spared.
+  Relaxed<Bytes> being_counted;
+  /// The size of those that the last sweep spared, the part of them that is in memory, and that part a sweep earlier.
+  /// The collector lock guards these.
+  Bytes counted = 0, resident = 0, resident_before = 0;
+};
+constinit Quarantine leaks;
 
 constexpr Notes kUnderWatch = note::kQuarantineMask | note::kFoundAgain;
 constexpr const char* kCameBack = "seems to have come back to";
@@ -35,7 +39,7 @@ void learn(BlockIndex block, const char* action) {
   for (SlotClass& twin : slot_class.type->classes) {
     if (twin.size_class == slot_class.size_class) twin.hides_pointers = true;
   }
-  reprieved_sweep = sweep_epoch;
+  leaks.reprieved_sweep = sweep_epoch;
   platform::warn(
       "the program %s a block of %s %zu bytes to which no pointer could be found, so it hides pointers; "
       "blocks of that size will not be reclaimed",
@@ -70,7 +74,7 @@ Bytes doom_leaks(const Slots& slots) {
     if (before != block.checksum && !may_hold_guard_page(slots[0])) learn(slots.block, "wrote to");
   }
   const bool keep_all =
-      options.leaks == LeakPolicy::report || reprieved_sweep == sweep_epoch || may_hold_guard_page(slots[0]);
+      options.leaks == LeakPolicy::report || leaks.reprieved_sweep == sweep_epoch || may_hold_guard_page(slots[0]);
   if (keep_all || options.quarantine > 0) {
     slots.for_each(dead_after(Trace::whole), [&](const Slot& slot) {
       if (!is_leak(slot)) return;
@@ -94,7 +98,7 @@ constinit Relaxed<bool> heap_has_guard_pages;
 
 void quarantine_leaks(const Slots& slots) {
   const Bytes lost = options.leaks == LeakPolicy::swap ? lost_blocks::spare(slots) : doom_leaks(slots);
-  if (lost != 0) being_counted += lost;
+  if (lost != 0) leaks.being_counted += lost;
 }
 
 void check_not_quarantined(const Slot& slot, const char* action) {
@@ -113,19 +117,19 @@ void check_never_lost(FunctionRef<bool(const Slot&)> is_reachable) {
 }
 
 void count_leaks() {
-  resident_before = resident;
-  counted = being_counted.exchange(0);
-  ledger.leaked_bytes += counted - std::exchange(resident, counted);
+  leaks.resident_before = leaks.resident;
+  leaks.counted = leaks.being_counted.exchange(0);
+  ledger.leaked_bytes += leaks.counted - std::exchange(leaks.resident, leaks.counted);
 }
 
 void note_swapped(Bytes size) {
-  resident -= size;
+  leaks.resident -= size;
   ledger.swapped_bytes += size;
 }
 
 SparedLeaks spared_leaks() {
   if (options.leaks != LeakPolicy::swap) return {};
-  return {counted, saturating_sub(resident, resident_before)};
+  return {leaks.counted, saturating_sub(leaks.resident, leaks.resident_before)};
 }
 
 }  // namespace gleaner::runtime

@@ -35,27 +35,32 @@ struct Vacated {
   bool erased;
 };
 
-/// Comes between the classes' locks and the pool's. Whoever takes it holds a class's lock or the collector lock, so a
-/// fork finds it open. It guards the vacated runs, and every change of `file`, its fork watch included.
-constinit platform::Lock lock;
-constinit platform::SwapFile file;
-constinit FileNumber file_number = 0;
-constinit platform::OwnVector<Vacated> vacated;
-constinit Bytes newly_vacated = 0;
+struct SwapSpace {
+  /// It guards the vacated runs, and every change of `file`, its fork watch included. It comes between the classes'
+  /// locks and the pool's. Whoever takes it holds a class's lock or the collector lock, so a fork finds it open.
+  platform::Lock lock;
+  platform::SwapFile file;
+  FileNumber file_number = 0;
+  platform::OwnVector<Vacated> vacated;
+  Bytes newly_vacated = 0;
 
-/// By block: the file that backs it, and kCopied. An entry is set in a pause, and cleared while its block is vacated.
-/// The count is stored with release, after the pointer.
-constinit Relaxed<FileNumber>* files = nullptr;
-constinit std::atomic<BlockIndex> file_count{0};
+  /// By block: the file that backs it, and kCopied. An entry is set in a pause, and cleared while its block is vacated.
+  /// The count is stored with release, after the pointer.
+  Relaxed<FileNumber>* files = nullptr;
+  std::atomic<BlockIndex> file_count{0};
 
-// Under the collector lock.
-constinit RangeSet backed_blocks;
-constinit std::size_t mapping_count = 0;
-constinit OutputPath chosen_folder;
-constinit PathOption temporary_folder{};
-constinit std::array<char, 512> complaint{};
+  // The collector lock guards the rest.
+  RangeSet backed_blocks;
+  /// Working space for unmap_vacated().
+  RangeSet returned;
+  std::size_t mapping_count = 0;
+  OutputPath chosen_folder;
+  PathOption temporary_folder{};
+  std::array<char, 512> complaint{};
+};
+constinit SwapSpace space;
 
-Relaxed<FileNumber>& file_of(BlockIndex block) { return files[block]; }
+Relaxed<FileNumber>& file_of(BlockIndex block) { return space.files[block]; }
 Bytes offset_of(Range blocks) { return blocks.begin - heap.base; }
 
 void set_files(Range blocks, FunctionRef<FileNumber(FileNumber)> change) {
@@ -65,55 +70,58 @@ void set_files(Range blocks, FunctionRef<FileNumber(FileNumber)> change) {
 
 /// How many of the two blocks beside `span` are mapped from this process's file.
 unsigned count_mapped_neighbours(BlockSpan span) {
-  return (file_of(span.begin - 1) == file_number ? 1 : 0) + (file_of(span.end) == file_number ? 1 : 0);
+  return (file_of(span.begin - 1) == space.file_number ? 1 : 0) + (file_of(span.end) == space.file_number ? 1 : 0);
 }
 
 bool needs_own_mapping(BlockSpan span) {
-  return count_mapped_neighbours(span) == 0 && file_of(span.begin) != file_number;
+  return count_mapped_neighbours(span) == 0 && file_of(span.begin) != space.file_number;
 }
-bool is_long_enough(BlockSpan span) { return span.end - span.begin >= mapping_count / kMappingsPerBlock; }
+bool is_long_enough(BlockSpan span) { return span.end - span.begin >= space.mapping_count / kMappingsPerBlock; }
 
 const char* create() {
-  if (chosen_folder.is_set()) {
-    const OutputPath::Expanded folder = chosen_folder.expand();
-    const char* refusal = file.create(folder.data());
+  if (space.chosen_folder.is_set()) {
+    const OutputPath::Expanded folder = space.chosen_folder.expand();
+    const char* refusal = space.file.create(folder.data());
     if (refusal == nullptr) return nullptr;
-    std::snprintf(complaint.data(), complaint.size(),
+    std::snprintf(space.complaint.data(), space.complaint.size(),
                   "swap_dir=%.300s will not do (%s); choose a folder on a local disk", folder.data(), refusal);
-    return complaint.data();
+    return space.complaint.data();
   }
-  const char* refusal = file.create("/var/tmp");
-  if (refusal == nullptr || (temporary_folder[0] == '/' && file.create(temporary_folder.data()) == nullptr) ||
-      file.create("/tmp") == nullptr) {
+  const char* refusal = space.file.create("/var/tmp");
+  if (refusal == nullptr ||
+      (space.temporary_folder[0] == '/' && space.file.create(space.temporary_folder.data()) == nullptr) ||
+      space.file.create("/tmp") == nullptr) {
     return nullptr;
   }
-  std::snprintf(complaint.data(), complaint.size(),
+  std::snprintf(space.complaint.data(), space.complaint.size(),
                 "/var/tmp will not do (%s), nor will $TMPDIR or /tmp; set swap_dir to a folder on a local disk",
                 refusal);
-  return complaint.data();
+  return space.complaint.data();
 }
 
 /// Calls `visit(span, runs)` for each stretch of neighbouring runs that are alike in being erased.
 void for_each_vacated_stretch(FunctionRef<void(BlockSpan, std::span<Vacated>)> visit) {
-  std::sort(vacated.begin(), vacated.end(), [](Vacated a, Vacated b) { return a.span.begin < b.span.begin; });
-  for (Vacated *first = vacated.begin(), *end = first; first != vacated.end(); first = end) {
-    for (++end; end != vacated.end() && end->span.begin == end[-1].span.end && end->erased == first->erased;) ++end;
+  std::sort(space.vacated.begin(), space.vacated.end(),
+            [](Vacated a, Vacated b) { return a.span.begin < b.span.begin; });
+  for (Vacated *first = space.vacated.begin(), *end = first; first != space.vacated.end(); first = end) {
+    for (++end; end != space.vacated.end() && end->span.begin == end[-1].span.end && end->erased == first->erased;)
+      ++end;
     visit({first->span.begin, end[-1].span.end}, {first, end});
   }
 }
 
 void erase_vacated() {
-  newly_vacated = 0;
-  if (std::ranges::all_of(vacated.span(), &Vacated::erased)) return;
-  const bool is_open = file.is_open();
+  space.newly_vacated = 0;
+  if (std::ranges::all_of(space.vacated.span(), &Vacated::erased)) return;
+  const bool is_open = space.file.is_open();
   // A child that is forked after this has no use for blocks that are free already.
-  const bool is_shared = is_open && file.is_shared();
+  const bool is_shared = is_open && space.file.is_shared();
   for_each_vacated_stretch([&](BlockSpan span, std::span<Vacated> runs) {
     if (runs[0].erased) return;
     bool is_ours = false;
     for (BlockIndex block = span.begin; is_open && block < span.end; ++block) is_ours |= has_place(block);
     if (is_ours && is_shared) return;
-    if (is_ours) file.erase(offset_of(heap.range(span)), heap.range(span).size());
+    if (is_ours) space.file.erase(offset_of(heap.range(span)), heap.range(span).size());
     for (Vacated& run : runs) run.erased = true;
   });
 }
@@ -121,87 +129,88 @@ void erase_vacated() {
 }  // namespace
 
 void configure() {
-  chosen_folder.set("swap_dir", options.swap_dir);
+  space.chosen_folder.set("swap_dir", options.swap_dir);
   const std::string_view variable = platform::trusted_variable("TMPDIR");
-  if (variable.size() < temporary_folder.size()) std::ranges::copy(variable, temporary_folder.begin());
+  if (variable.size() < space.temporary_folder.size()) std::ranges::copy(variable, space.temporary_folder.begin());
 }
 
 bool activate() {
-  if (files != nullptr) return true;
+  if (space.files != nullptr) return true;
   const Bytes count = std::min(heap.size / 2, platform::address_space_limit()) / kBlockBytes;
   // With an entry for the neighbour of the last block.
-  files = static_cast<Relaxed<FileNumber>*>(platform::try_own_allocate_forever(count + 1, 1));
-  if (files != nullptr) file_count.store(static_cast<BlockIndex>(count), std::memory_order_release);
-  return files != nullptr;
+  space.files = static_cast<Relaxed<FileNumber>*>(platform::try_own_allocate_forever(count + 1, 1));
+  if (space.files != nullptr) space.file_count.store(static_cast<BlockIndex>(count), std::memory_order_release);
+  return space.files != nullptr;
 }
 
-BlockIndex capacity() { return file_count.load(std::memory_order_acquire); }
+BlockIndex capacity() { return space.file_count.load(std::memory_order_acquire); }
 
 const char* open() {
-  const Locked guard(lock);
-  if (file.is_open()) return nullptr;
-  if (file_number == kLastFile) return "the swap file has been closed or inherited too many times";
+  const Locked guard(space.lock);
+  if (space.file.is_open()) return nullptr;
+  if (space.file_number == kLastFile) return "the swap file has been closed or inherited too many times";
   const char* refusal = create();
-  if (refusal != nullptr && !file.take_part_of_inherited()) return refusal;
-  ++file_number;
+  if (refusal != nullptr && !space.file.take_part_of_inherited()) return refusal;
+  ++space.file_number;
   return nullptr;
 }
 
-bool is_open() { return file.is_open(); }
+bool is_open() { return space.file.is_open(); }
 
 const char* check_room(Bytes size) {
-  const Bytes used = file.size_on_disk();
-  const Bytes free = file.free_space();
+  const Bytes used = space.file.size_on_disk();
+  const Bytes free = space.file.free_space();
   if (free < size + (used + free) / kSparedShare) return "the disk is full; free some space, or set swap_dir";
   const Bytes limit = options.swap_limit != 0 ? options.swap_limit : (used + free) / kUsualShare;
   if (used + size <= limit) return nullptr;
-  std::snprintf(complaint.data(), complaint.size(), "the swap file has reached its limit of %zu MiB; raise swap_limit",
-                limit / 1_MiB);
-  return complaint.data();
+  std::snprintf(space.complaint.data(), space.complaint.size(),
+                "the swap file has reached its limit of %zu MiB; raise swap_limit", limit / 1_MiB);
+  return space.complaint.data();
 }
 
 const char* write(Range blocks) {
-  const bool planted = options.fault == Fault::full_disk && file.size_on_disk() + blocks.size() > kPlantedDiskBytes;
-  const long error = file.write(Range::sized(blocks.begin, blocks.size() / (planted ? 2 : 1)), offset_of(blocks));
+  const bool planted =
+      options.fault == Fault::full_disk && space.file.size_on_disk() + blocks.size() > kPlantedDiskBytes;
+  const long error = space.file.write(Range::sized(blocks.begin, blocks.size() / (planted ? 2 : 1)), offset_of(blocks));
   if (error == 0 && !planted) return nullptr;
-  std::snprintf(complaint.data(), complaint.size(), "the swap file cannot be written (%s); %s",
+  std::snprintf(space.complaint.data(), space.complaint.size(), "the swap file cannot be written (%s); %s",
                 strerrordesc_np(planted ? ENOSPC : static_cast<int>(-error)),
                 error == -EFBIG ? "raise `ulimit -f`" : "free some space, or set swap_dir");
-  return complaint.data();
+  return space.complaint.data();
 }
 
-bool read(Range blocks, Address into) { return file.read(offset_of(blocks), Range::sized(into, blocks.size())); }
+bool read(Range blocks, Address into) { return space.file.read(offset_of(blocks), Range::sized(into, blocks.size())); }
 
-void erase(Range blocks) { file.erase(offset_of(blocks), blocks.size()); }
+void erase(Range blocks) { space.file.erase(offset_of(blocks), blocks.size()); }
 
 bool map_over(Range blocks) {
-  if (!file.map_over(blocks, offset_of(blocks))) return false;
+  if (!space.file.map_over(blocks, offset_of(blocks))) return false;
   const BlockSpan span{heap.block_at(blocks.begin), heap.block_at(blocks.end)};
-  if (file_of(span.begin) != file_number)
-    mapping_count = saturating_sub(mapping_count + 2, 2 * count_mapped_neighbours(span));
-  set_files(blocks, [](FileNumber) { return file_number; });
-  backed_blocks.add(blocks);
+  if (file_of(span.begin) != space.file_number)
+    space.mapping_count = saturating_sub(space.mapping_count + 2, 2 * count_mapped_neighbours(span));
+  set_files(blocks, [](FileNumber) { return space.file_number; });
+  space.backed_blocks.add(blocks);
   return true;
 }
 
 bool may_rewrite() {
-  const Locked guard(lock);
-  return !file.is_shared();
+  const Locked guard(space.lock);
+  return !space.file.is_shared();
 }
 
 bool is_backed(BlockIndex block) { return block < capacity() && file_of(block) != 0; }
-bool has_place(BlockIndex block) { return is_backed(block) && (file_of(block) & ~kCopied) == file_number; }
+bool has_place(BlockIndex block) { return is_backed(block) && (file_of(block) & ~kCopied) == space.file_number; }
 bool is_mapped(BlockIndex block) { return is_backed(block) && (file_of(block) & kCopied) == 0; }
 
 void note_copied(Range blocks) {
   set_files(blocks, [](FileNumber before) { return static_cast<FileNumber>(before | kCopied); });
 }
 
-RangeSet& backed() { return backed_blocks; }
+RangeSet& backed() { return space.backed_blocks; }
 
-void set_mapping_count(std::size_t count) { mapping_count = count; }
+void set_mapping_count(std::size_t count) { space.mapping_count = count; }
 
-bool can_afford(BlockSpan span) { return mapping_count < kMostMappings || !needs_own_mapping(span); }
+bool can_afford(BlockSpan span) { return space.mapping_count < kMostMappings || !needs_own_mapping(span); }
 
 bool is_worth_mappings(BlockSpan span) {
   return can_afford(span) && (is_long_enough(span) || !needs_own_mapping(span));
@@ -214,36 +223,35 @@ bool vacate(BlockSpan span) {
   const Range run = heap.range(span);
   block_pool::pool.set_aside(run.size());
   platform::release(run);
-  const Locked guard(lock);
-  vacated.push_back({span, false});
+  const Locked guard(space.lock);
+  space.vacated.push_back({span, false});
   // Each try sorts all the runs that wait.
-  newly_vacated += run.size();
-  if (newly_vacated >= std::max(kErasedAtOnce, vacated.size() * kBlockBytes / 64)) erase_vacated();
+  space.newly_vacated += run.size();
+  if (space.newly_vacated >= std::max(kErasedAtOnce, space.vacated.size() * kBlockBytes / 64)) erase_vacated();
   return true;
 }
 
 void unmap_vacated(FunctionRef<void(Range)> remapped) {
-  static constinit RangeSet returned;
-  returned.clear();
-  const Locked guard(lock);
+  space.returned.clear();
+  const Locked guard(space.lock);
   erase_vacated();
   for_each_vacated_stretch([](BlockSpan span, std::span<Vacated> runs) {
     const bool splits = is_mapped(span.begin - 1) && is_mapped(span.end);
-    const bool affordable = mapping_count < kMostMappings / 2 && is_long_enough(span);
+    const bool affordable = space.mapping_count < kMostMappings / 2 && is_long_enough(span);
     if (!runs[0].erased || (splits && !affordable) || !platform::map_fresh(heap.range(span))) return;
-    mapping_count += splits ? 2 : 0;
-    returned.add(heap.range(span));
+    space.mapping_count += splits ? 2 : 0;
+    space.returned.add(heap.range(span));
     set_files(heap.range(span), [](FileNumber) { return FileNumber{0}; });
   });
-  backed_blocks.remove(returned);
-  for (const Range range : returned.runs()) remapped(range);
-  vacated.set_end(std::remove_if(vacated.begin(), vacated.end(), [](Vacated run) {
-    if (!returned.covers(heap.range(run.span))) return false;
+  space.backed_blocks.remove(space.returned);
+  for (const Range range : space.returned.runs()) remapped(range);
+  space.vacated.set_end(std::remove_if(space.vacated.begin(), space.vacated.end(), [](Vacated run) {
+    if (!space.returned.covers(heap.range(run.span))) return false;
     block_pool::pool.take_back(heap.range(run.span).size());
     block_pool::pool.give_back(std::array{heap.range(run.span)});
     return true;
   }));
-  if (vacated.empty()) vacated.reset();
+  if (space.vacated.empty()) space.vacated.reset();
 }
 
 }  // namespace gleaner::runtime::swap_space
