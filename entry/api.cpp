@@ -87,15 +87,15 @@ void gleaner_delete(const volatile void* object) noexcept {
     return platform::warn("gc_delete(%p): not a collected object, or deleted already; ignored",
                           Address::of(object).as());
   }
-  runtime::destroy_once(slot);
-  runtime::free_by_hand(slot.address, "gc_delete");
+  if (runtime::destroy_once(slot)) runtime::free_by_hand(slot.address, "gc_delete");
 }
 
 void gleaner_free(const volatile void* object) noexcept {
   if (object == nullptr) return;
   // What is left of a destroyed `collected` is its base alone, which need not lie at the start.
   const Slot slot = heap.find(Address::of(object));
-  const bool destroyed = slot.in_use() && runtime::type_of(slot).destroy != nullptr && slot.trailer() == 0;
+  const bool destroyed =
+      slot.in_use() && runtime::type_of(slot).destroy != nullptr && (slot.trailer() == 0 || slot.is_spent());
   runtime::free_by_hand(destroyed ? slot.address : Address::of(object), "delete");
 }
 

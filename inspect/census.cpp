@@ -116,7 +116,7 @@ void Census::trace_from_roots(Bits& unseen, Bits& undoomed) {
   undoomed.append(unseen.span());
   const auto is_destructible = [](const SlotClass& slot_class) { return slot_class.type->destroy != nullptr; };
   for_each_in(unseen, is_destructible, [&](const Slot& slot) {
-    if (slot.trailer() != 0) mark(undoomed, slot.address);
+    if (runtime::destructor_queue::awaits_destructor(slot)) mark(undoomed, slot.address);
     drain(undoomed);
   });
 }

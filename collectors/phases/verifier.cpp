@@ -112,7 +112,8 @@ void verify(FunctionRef<void(SimpleTrace&)> trace_roots, Trace trace, bool exact
   const auto check = [&](Address where, const Slot& target) {
     if (!slot_state::in_use(*target.state)) return false;
     // No trace goes on from a dead object that was never constructed.
-    if (doomed_by(trace).matches(*target.state) && runtime::type_of(target).is_finalizable() && target.trailer() == 0)
+    if (doomed_by(trace).matches(*target.state) && runtime::type_of(target).is_finalizable() &&
+        !runtime::destructor_queue::awaits_destructor(target))
       return false;
     if (!lost.matches(*target.state)) return true;
     // A malloc block that comes back from the swap file during a cycle is marked, and need not be scanned in it.
@@ -132,7 +133,8 @@ void verify(FunctionRef<void(SimpleTrace&)> trace_roots, Trace trace, bool exact
     const bool kept = type.is_explicit() && runtime::options.leaks == runtime::LeakPolicy::keep;
     if (!heap.descriptor(block).has(BlockDescriptor::kScanned) || (!kept && !type.is_finalizable())) return;
     heap.slots_of(block).for_each_in_use([&](const Slot& slot) {
-      if (kept ? slot_state::kIsReclaimable.matches(*slot.state) : slot.trailer() == 0) return;
+      if (kept ? slot_state::kIsReclaimable.matches(*slot.state) : !runtime::destructor_queue::awaits_destructor(slot))
+        return;
       if (lost.matches(*slot.state)) fail(what, {}, slot);
       simple.from(slot.range(), type.has(detail::unaligned));
     });

@@ -41,9 +41,12 @@ void charge(unsigned count) {
     with_pacer([&] { wait = pacer.charge(before, count); });
   }
   if (wait.longest == Duration::zero()) return;
+  // Counting each object would halve the speed of the shortest destructors, and a long step spans several batches.
+  constexpr unsigned kLongStep = 256;
+  const bool may_be_slow = step < kLongStep;
   run_as_collector([&] {
     const Stall stall;
-    destructor_queue::wait_until(wait.finished, before.now + wait.longest);
+    destructor_queue::wait_until(wait.finished, before.now + wait.longest, may_be_slow);
   });
   const NoStop no_stop;
   with_pacer([&] { pacer.end_wait(before, progress(), wait); });

@@ -7,6 +7,7 @@
 #include "runtime/base/ledger.hpp"
 #include "runtime/base/no_stop.hpp"
 #include "runtime/base/options.hpp"
+#include "runtime/heap/sweep.hpp"
 #include "runtime/heap/types.hpp"
 #include "runtime/references/deferred_frees.hpp"
 #include "runtime/references/destructor_pacing.hpp"
@@ -37,10 +38,11 @@ void wake_threads() {
   for (ServiceThread& thread : threads()) thread.wake();
 }
 
-/// Acquires what the constructor wrote. Whoever takes the trailer runs the destructor, so it runs at most once.
+/// The object is in the caller's batch, so no other thread takes its trailer. The load acquires what the constructor
+/// wrote.
 bool destroy(const Type& type, Address object, Bytes size) {
-  auto* trailer = (object + size - sizeof(detail::trailer)).as<detail::trailer>();
-  const detail::trailer armed = __atomic_exchange_n(trailer, 0, __ATOMIC_ACQ_REL);
+  const auto* trailer = (object + size - sizeof(detail::trailer)).as<detail::trailer>();
+  const detail::trailer armed = __atomic_load_n(trailer, __ATOMIC_ACQUIRE);
   if (armed != 0) type.destroy(object.as(), armed);
   return armed != 0;
 }
@@ -74,7 +76,9 @@ unsigned batch_size() {
   };
   for (std::uint64_t rest = batch.bits.load(std::memory_order_relaxed); rest != 0 && !(on_thread && exiting);) {
     const Address object = first.address + static_cast<Bytes>(std::countr_zero(rest)) * first.size;
-    __builtin_prefetch((object + 8 * first.size).as(), 1);
+    __builtin_prefetch((object + 16 * first.size).as());
+    batch.begun = object;
+    std::atomic_signal_fence(std::memory_order_seq_cst);  // A fork must not see the destructor's effects without that.
     ran += (type.is_explicit() ? run_action(object) : destroy(type, object, first.size)) ? 1 : 0;
     // Release: a collector that no longer finds the object here finds what its destructor stored elsewhere.
     batch.bits.store(rest &= rest - 1, std::memory_order_release);
@@ -150,8 +154,17 @@ void on_sweep_end(Trace trace, Bytes doomed) {
   if (doomed != 0) wake_threads();
 }
 
-void destroy_once(const Slot& slot) {
-  if (const Type& type = type_of(slot); type.destroy != nullptr) destroy(type, slot.address, slot.size);
+bool destroy_once(const Slot& slot) {
+  const Type& type = type_of(slot);
+  if (type.destroy == nullptr) return true;
+  std::optional<detail::trailer> armed;
+  {
+    const NoStop no_stop;
+    sweep_if_needed(slot.block);  // The sweep may be about to queue it.
+    armed = slot.is_spent() ? queue::withdraw(slot) : __atomic_exchange_n(&slot.trailer(), 0, __ATOMIC_ACQ_REL);
+  }
+  if (armed.value_or(0) != 0) type.destroy(slot.address.as(), *armed);
+  return armed.has_value();
 }
 
 std::size_t run_pending_destructors() { return run_all(false); }

@@ -13,8 +13,9 @@ void queue_action(detail::action* action);
 /// A sweep has ended, so all that it found is queued. It spared `doomed` bytes.
 void on_sweep_end(Trace trace, Bytes doomed);
 
-/// Runs the object's destructor unless it has run or is running.
-void destroy_once(const Slot& slot);
+/// Runs the object's destructor unless it has run or is running. False if another thread is about to run it or is doing
+/// so, in which case the caller must not free the object.
+[[nodiscard]] bool destroy_once(const Slot& slot);
 /// Says how many ran.
 std::size_t run_pending_destructors();
 

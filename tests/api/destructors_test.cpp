@@ -42,6 +42,72 @@ TEST(Destructors, RunOnceInCyclesWithNeighboursStillReadable) {
   }
 }
 
+TEST(Destructors, MayDeleteObjectsThatAreQueuedRunningOrDestroyed) {
+  constexpr std::size_t kCount = 1000;
+  static std::array<int, kCount> runs;
+  struct Peer {
+    std::size_t number = 0;
+    Peer* other = nullptr;
+    ~Peer() {
+      ++runs[number];
+      const std::size_t deleted = other->number;
+      gc_delete(other);
+      EXPECT_EQ(runs[deleted], 1) << "gc_delete left the destructor for later";
+    }
+  };
+  runs = {};
+  leaving_no_trace([] {
+    auto** peers = gc_new_array<Peer*>(kCount);
+    for (std::size_t number = 0; number < kCount; ++number) peers[number] = gc_new<Peer>(number);
+    // Each deletes itself, a neighbour or a distant one, on either side.
+    constexpr std::array<std::size_t, 5> kDistances{0, 1, kCount - 1, 301, kCount - 301};
+    for (std::size_t number = 0; number < kCount; ++number)
+      peers[number]->other = peers[(number + kDistances[number / 3 % kDistances.size()]) % kCount];
+  });
+  for (int round = 0; round < 2; ++round) {
+    collect_and_reuse();
+    EXPECT_THAT(runs, testing::Each(1));
+  }
+}
+
+TEST(Destructors, RunOnceThoughTheProgramDeletesObjectsThatOneHasBroughtBack) {
+  constexpr std::size_t kCount = 200;
+  static std::array<std::atomic<int>, kCount> runs;
+  static std::atomic<bool> may_go_on;
+  struct Member;
+  static std::atomic<Member**> brought_back;
+  struct Member {
+    std::size_t number = 0;
+    Member** all = nullptr;
+    ~Member() {
+      ++runs[number];
+      if (brought_back.exchange(all) == nullptr) may_go_on.wait(false);
+    }
+  };
+  leaving_no_trace([] {
+    auto** all = gc_new_array<Member*>(kCount);
+    for (std::size_t number = 0; number < kCount; ++number) all[number] = gc_new<Member>(number, all);
+  });
+  const auto delete_every_other = [](std::size_t first) {
+    leaving_no_trace([&] {
+      while (brought_back == nullptr) std::this_thread::yield();
+      for (std::size_t number = first; number < kCount; number += 2) gc_delete(brought_back.load()[number]);
+    });
+  };
+  std::thread collector(collect);
+  // One is running, some are in the same batch, and the rest are queued.
+  delete_every_other(0);
+  may_go_on = true;
+  may_go_on.notify_all();
+  collector.join();
+  collect_and_reuse();
+  for (const std::atomic<int>& count : runs) EXPECT_EQ(count, 1);
+  delete_every_other(1);
+  brought_back = nullptr;
+  collect_and_reuse();
+  for (const std::atomic<int>& count : runs) EXPECT_EQ(count, 1);
+}
+
 TEST(Destructors, NeverRunWhereTheConstructorThrew) {
   static std::atomic<int> constructions_left, built, destroyed;
   struct Fragile : collected {
@@ -210,6 +276,33 @@ TEST(DestructorHazards, AnActionThatWasRunningDoesNotRunAgainInAChild) {
   int status = 0;
   ASSERT_EQ(waitpid(child, &status, 0), child);
   EXPECT_TRUE(WIFEXITED(status) && WEXITSTATUS(status) == 1) << status;
+}
+
+TEST(DestructorHazards, AChildRunsAllButTheOneThatWasRunning) {
+  if (passes_alone("")) return;
+  constexpr int kCount = 10;
+  static std::atomic<int> runs;
+  static std::atomic<bool> forked;
+  leaving_no_trace([] {
+    for (int i = 0; i < kCount; ++i) {
+      gc_new<OnDestruction>([] {
+        if (++runs == 1) forked.wait(false);
+      });
+    }
+  });
+  std::thread collector(collect);
+  while (runs == 0) std::this_thread::yield();
+  const pid_t child = fork();
+  if (child == 0) {
+    collect();
+    _exit(runs);
+  }
+  forked = true;
+  forked.notify_all();
+  collector.join();
+  int status = 0;
+  ASSERT_EQ(waitpid(child, &status, 0), child);
+  EXPECT_TRUE(WIFEXITED(status) && WEXITSTATUS(status) == kCount) << status;
 }
 
 TEST(DestructorHazards, ALibraryMayBeClosedWithSomePending) {
