@@ -88,6 +88,10 @@ bool scan_private(Range range, PrivateRun report) {
               [&](const ScanRun& run) { report(run.range, run.categories == kPresent); });
 }
 
+bool scan_mapped(Range range, FunctionRef<void(Range)> report) {
+  return scan(range, {.required = kPresent, .returned = kPresent}, [&](const ScanRun& run) { report(run.range); });
+}
+
 bool scan_written(Range range, bool protect, FunctionRef<void(Range)> report) {
   // Only a filter with nothing in `any_of` takes the kernel's fast path. Both select the same pages.
   return scan(range,

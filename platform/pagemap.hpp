@@ -7,7 +7,7 @@
 
 namespace gleaner::platform::pagemap {
 
-/// Opens the file, anew if it was lost. Gives null, or why it cannot be read. The next three calls need it.
+/// Opens the file, anew if it was lost. Gives null, or why it cannot be read. The next four calls need it.
 const char* open();
 
 /// `present` is false for what the kernel calls swapped, which includes guard markers: see can_read().
@@ -16,6 +16,8 @@ using PrivateRun = FunctionRef<void(Range run, bool present)>;
 [[nodiscard]] bool scan_private(Range range, PrivateRun report);
 /// The same for any kernel, at a cost for each page of the range.
 [[nodiscard]] bool read_private(Range range, PrivateRun report);
+/// Finds the pages that are in the process's page tables, and so can be read. Needs PAGEMAP_SCAN.
+[[nodiscard]] bool scan_mapped(Range range, FunctionRef<void(Range)> report);
 /// Reports the written pages. Gives false if any of the range is not registered with the write tracker.
 [[nodiscard]] bool scan_written(Range range, bool protect, FunctionRef<void(Range)> report);
 

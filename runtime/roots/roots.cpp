@@ -49,13 +49,14 @@ struct Unlocked {
 // All under the collector lock.
 constinit platform::Mappings mappings;
 constinit OwnVector<Root> roots;
-constinit RangeSet shared_listed;
+constinit RangeSet shared_listed, shared_mapped;
 constinit OwnVector<const Mapping*> partly_absent;  // Shared memory, of which the rest is holes or in swap.
 constinit OwnVector<Unlocked> unlocked;
 constinit RangeSet foreign;          // The runtime's memory and a sanitizer's shadow.
 constinit RangeSet left_out;         // That, and whatever else the search for private pages must pass over.
 constinit RangeSet found, unproven;  // Private pages, and those of them that may fault when read.
 constinit bool is_open = false;
+constinit bool has_page_scan = false;  // As far as this pause has found.
 constinit bool saw_native_aio = false;
 /// A thread that sets it does so before it uses the ring, and the pause that reads it has stopped that thread.
 constinit Relaxed<bool> saw_io_uring;
@@ -155,8 +156,10 @@ bool has_vast_mapping() {
 }
 
 const char* find_private_pages() {
+  has_page_scan = false;
   if (pagemap::open() == nullptr) {
-    if (find_private_pages(Method::scan)) return nullptr;
+    has_page_scan = find_private_pages(Method::scan);
+    if (has_page_scan) return nullptr;
     if (has_vast_mapping()) {
       if (const char* failure = mappings.read(true)) return failure;
     }
@@ -212,10 +215,19 @@ bool list_private(const Mapping& mapping) {
 /// Shared pages need not be in our page tables, after a fork for one, so this goes by the page cache. That may hold
 /// pages past the end of the file.
 bool list_cached(const Mapping& mapping) {
-  return pagemap::resident(mapping.range, [&](Range run) {
-    shared_listed.for_each_outside(run, [&](Range unlisted) {
-      foreign.for_each_outside(unlisted, [&](Range part) { add_readable_pages(part, mapping); });
+  // Bringing in a page that is there already takes as long as scanning it. If this fails, all are brought in.
+  shared_mapped.clear();
+  if (has_page_scan) has_page_scan = pagemap::scan_mapped(mapping.range, [](Range run) { shared_mapped.add(run); });
+  const auto add_pages = [&](Range part) {
+    shared_mapped.for_each_outside(part, [&](Range unmapped) {
+      add_root({part.begin, unmapped.begin}, mapping);
+      add_readable_pages(unmapped, mapping);
+      part.begin = unmapped.end;
     });
+    add_root(part, mapping);
+  };
+  return pagemap::resident(mapping.range, [&](Range run) {
+    shared_listed.for_each_outside(run, [&](Range unlisted) { foreign.for_each_outside(unlisted, add_pages); });
     // A page counts as in swap until it is mapped, and one that is listed may have gone there again.
     shared_listed.for_each_inside(run, pagemap::bring_in);
     shared_listed.add(run);
