@@ -15,12 +15,14 @@
 #include "collectors/phases/cards.hpp"
 #include "entry/libc.hpp"
 #include "entry/swap_calls.hpp"
+#include "platform/loaded_object.hpp"
 #include "platform/remap.hpp"
 #include "platform/write_tracker.hpp"
 #include "platform/x86_64/syscall.hpp"
 #include "runtime/allocation/allocation.hpp"
 #include "runtime/heap/heap_map.hpp"
 #include "runtime/roots/clean_roots.hpp"
+#include "runtime/roots/unwritten_files.hpp"
 #include "runtime/threads/safepoint.hpp"
 
 namespace gleaner::runtime {
@@ -53,6 +55,7 @@ void before_losing_access(Range range) {
 long call_untracked(Range range, long number, const Arguments& arguments) {
   const NoStop no_stop;
   stop_tracking_roots(range);
+  if (number == SYS_mremap) unwritten_files::forget_all();
   return call_kernel(number, arguments);
 }
 
@@ -100,6 +103,7 @@ std::optional<long> prepare_for_call(long number, const Arguments& arguments) {
       return {};
     case SYS_mprotect:
     case SYS_pkey_mprotect:
+      unwritten_files::forget(range);
       if (!allows_reading(arguments[2]) || number == SYS_pkey_mprotect) before_losing_access(range);
       return {};
     case SYS_munmap:
@@ -178,6 +182,9 @@ constinit Next<int(int, unsigned long, ...)> next_ioctl{"ioctl", SYS_ioctl};
 [[gnu::constructor(1000)]] void look_up_memory_calls() {
   [](auto&... next) { (next.look_up(), ...); }(next_mmap, next_mmap64, next_munmap, next_mprotect, next_madvise,
                                                next_pkey_mprotect, next_mlock, next_mlock2, next_mlockall, next_ioctl);
+  // Where libc or a sanitizer comes ahead of this library, the program's calls pass the wrappers by.
+  const auto self = platform::LoadedObject::containing(Address::of(&next_mprotect));
+  if (self && self->contains(Address::of(dlsym(RTLD_DEFAULT, "mprotect")))) unwritten_files::enable();
 }
 
 }  // namespace

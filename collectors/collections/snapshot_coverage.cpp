@@ -24,12 +24,6 @@ bool belongs_to_driver(const Mapping& mapping) {
           platform::has_prefix(mapping.name, "anon_inode:[vfio"));
 }
 
-bool overlaps(runtime::RangeSet& set, Range range) {
-  bool any = false;
-  set.for_each_inside(range, [&](Range) { any = true; });
-  return any;
-}
-
 bool has_nonzero_byte(Range range) {
   return std::any_of(range.begin.as<char>(), range.end.as<char>(), [](char byte) { return byte != 0; });
 }
@@ -82,7 +76,7 @@ const char* SnapshotCoverage::prepare(const Pause& pause) {
   }
   // The child reads the stacks themselves when it looks for dropped owners.
   for (const runtime::Root& root : pause.roots()) {
-    if (root.kind != runtime::RootKind::mapping && overlaps(absent_, root.range))
+    if (root.kind != runtime::RootKind::mapping && absent_.overlaps(root.range))
       return "a thread's stack is in memory that a fork does not copy";
   }
 
@@ -90,7 +84,7 @@ const char* SnapshotCoverage::prepare(const Pause& pause) {
   platform::ScopedVector<Range> absent_roots;
   for (std::size_t share = 0; share < pause.share_count(); ++share)
     pause.for_each_in_share(share,
-                            [&](Range piece) { (overlaps(absent_, piece) ? absent_roots : pieces_).push_back(piece); });
+                            [&](Range piece) { (absent_.overlaps(piece) ? absent_roots : pieces_).push_back(piece); });
   scan_in_pause(absent_roots.span());
   if (!targets_.empty()) pieces_.push_back(Range::sized(Address::of(targets_.begin()), targets_.span().size_bytes()));
   return nullptr;

@@ -66,6 +66,11 @@ class RangeSet {
     });
     if (!rest.empty()) visit(rest);
   }
+  bool overlaps(Range range) {
+    bool any = false;
+    for_each_inside(range, [&](Range /*part*/) { any = true; });
+    return any;
+  }
   bool covers(Range range) {
     bool covered = true;
     for_each_outside(range, [&](Range /*gap*/) { covered = false; });

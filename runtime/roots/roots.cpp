@@ -24,6 +24,7 @@
 #include "runtime/roots/clean_roots.hpp"
 #include "runtime/roots/kernel_roots.hpp"
 #include "runtime/roots/thread_roots.hpp"
+#include "runtime/roots/unwritten_files.hpp"
 
 namespace gleaner::runtime {
 namespace {
@@ -312,8 +313,10 @@ const char* list_outside_heap(RootScope scope, Range objects) {
   for_each_kernel_root([](Range range) { roots.push_back({range, RootKind::kernel, 0, {}}); });
   if (const Range held = lost_blocks::held_pointers(); !held.empty()) roots.push_back({held, RootKind::kernel, 0, {}});
   leave_out_clean(scope, mappings, left_out);
+  unwritten_files::leave_out(mappings, left_out);
 
   if (const char* failure = find_private_pages()) return failure;
+  unwritten_files::record(mappings, left_out, found);
   for (const Mapping& mapping : mappings.all()) {
     if (!(mapping.shared ? list_shared(mapping) : list_private(mapping))) return kUnreadable;
   }

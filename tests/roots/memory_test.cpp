@@ -169,6 +169,46 @@ TEST(Mappings, CleanPagesOfAFileAreNoRoots) {
   close(file);
 }
 
+/// A private mapping of a file, large enough for the collector to remember that it is unwritten.
+class LargeFile {
+ public:
+  static constexpr std::size_t kSize = std::size_t{16} << 20;
+
+  LargeFile() { EXPECT_EQ(ftruncate(file_, kSize), 0); }
+  ~LargeFile() { close(file_); }
+  [[nodiscard]] Mapped map() const { return Mapped(kSize, MAP_PRIVATE | MAP_NORESERVE, file_); }
+
+ private:
+  int file_ = memfd_create("large", 0);
+};
+
+TEST(Mappings, OfALargeFileAreRootsIfTheyWereWritableBetweenTwoCollections) {
+  const LargeFile file;
+  const Mapped area = file.map();
+  area.protect(PROT_READ);
+  collect_cleanly();
+  area.protect(PROT_READ | PROT_WRITE);
+  expect_root(
+      area.at(kPage), [&] { area.protect(PROT_READ); }, [&] { area.protect(PROT_READ | PROT_WRITE); });
+}
+
+TEST(Mappings, OfALargeFileAreRootsWhenMovedOverAnUnwrittenOne) {
+  const LargeFile file;
+  const Mapped unwritten = file.map();
+  const Mapped written = file.map();
+  const Probe probe;
+  probe.store_in(written.at(kPage));
+  unwritten.protect(PROT_READ);
+  written.protect(PROT_READ);
+  EXPECT_TRUE(probe.survives());
+  ASSERT_EQ(mremap(written.at(), LargeFile::kSize, LargeFile::kSize, MREMAP_MAYMOVE | MREMAP_FIXED, unwritten.at()),
+            unwritten.at());
+  // Nothing else may move into the gap, which `written` will unmap.
+  ASSERT_NE(mmap(written.at(), LargeFile::kSize, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0),
+            MAP_FAILED);
+  EXPECT_TRUE(probe.survives());
+}
+
 TEST(Mappings, ThatAreSparseStayUntouched) {
   constexpr std::size_t kSize = std::size_t{16} << 30, kSample = std::size_t{1} << 28;
   const Mapped memory(kSize);
