@@ -58,6 +58,8 @@ const char* SnapshotCycle::take_snapshot() {
   const Pause pause(whole_heap_.event, "snapshot", runtime::RootScope::all);
   if (pause.failure() != nullptr) return pause.failure();
   if (const char* refusal = coverage_.prepare(pause)) return refusal;
+  is_protecting_ = whole_heap_.policy.generational();
+  if (is_protecting_) runtime::plan_root_protection();
   whole_heap_.sample.fixed = whole_heap_.event.end_phase("roots");
   if (!marks_.map()) return "no address space is left for a snapshot's marks";
 
@@ -122,10 +124,11 @@ const char* SnapshotCycle::await_marks(const Limit& limit) {
     // The hand-over is tried once the child has caught up with what it had, even if the program has revived more since.
     const bool has_caught_up = mailbox.stage == Stage::marked && mailbox.traced == mailbox.sent && unsent_.empty();
     send_revived();
-    if (has_caught_up) {
+    is_protecting_ = is_protecting_ && runtime::protect_roots_ahead();
+    if (has_caught_up && !is_protecting_) {
       take_findings();
       step_ = Step::hand_over;
-    } else if ((failure = check_child()) == nullptr) {
+    } else if ((failure = check_child()) == nullptr && !is_protecting_) {
       platform::wait_across_processes(mailbox.news, news, std::clamp(until.deadline - platform::now(), {}, kNap));
     }
   } while (step_ == Step::mark && failure == nullptr && !until.reached());

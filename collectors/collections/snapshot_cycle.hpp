@@ -65,6 +65,8 @@ class SnapshotCycle final : public Cycle {
   SnapshotRoom room_{[] { return platform::memory_headroom(); }};
   /// The revived objects that the mailbox has had no room for.
   platform::OwnVector<Address> unsent_;
+  /// Young collections will follow, and some large roots have yet to be protected for them.
+  bool is_protecting_ = false;
   /// Hand-overs of this cycle that the child did not answer in time.
   unsigned overruns_ = 0;
   Bytes root_bytes_ = 0;

@@ -1,7 +1,6 @@
 #include "collectors/collections/whole_heap.hpp"
 
 #include "collectors/collections/measures.hpp"
-#include "collectors/collections/young.hpp"
 #include "collectors/phases/cards.hpp"
 #include "collectors/phases/line.hpp"
 #include "collectors/phases/swapper.hpp"
@@ -36,7 +35,7 @@ void WholeHeap::end_trace(const Pause& pause, bool exact) {
   sample.waited = waited.exchange({});
   sample.root_bytes = pause.root_bytes();
   if (policy.try_generations() && cards::start_tracking() != nullptr) policy.give_up_generations();
-  if (policy.generational()) protect_large_roots();
+  if (policy.generational()) runtime::protect_roots_after_trace();
   cards::clear(cards::Reader::young);  // Nothing is young now.
 }
 

@@ -20,11 +20,14 @@ constexpr Bytes kWidestGap = 16_MiB;
 /// A fault costs more than a scan, so a page written twice running is left alone for up to this many collections.
 constexpr unsigned kHotPeriod = 16;
 constexpr Bytes kPieceBytes = 256_KiB;
+/// Protecting this much takes about a third of a millisecond.
+constexpr Bytes kProtectedAtOnce = 16_MiB;
 
-enum class AreaState : std::uint32_t { watched, releasing, released };
+/// Whoever takes an area from `watched` to `busy` may change its registration or its protection between pauses.
+enum class AreaState : std::uint32_t { watched, busy, released };
 struct Area {
   Range range;
-  /// The program's threads change it in a NoStop, through atomic_ref.
+  /// The program's threads change it in a NoStop, and the collector between pauses, both through atomic_ref.
   AreaState state;
 };
 
@@ -37,6 +40,8 @@ constinit RangeSet watched, clean;
 constinit RangeSet hot, rewritten, rewritten_before;
 constinit RangeSet unread, supplied;  // Of the pages that were clean when the cycle started.
 constinit Address next_unread;
+constinit RangeSet protected_ahead;
+constinit platform::OwnVector<Range> to_protect_ahead;
 constinit RangeSet written, candidates, listed_memory;  // Scratch.
 constinit unsigned settlings = 0;
 constinit void* piece_copy = nullptr;
@@ -87,6 +92,20 @@ void watch_large_mappings(std::span<const Root> roots, const Mappings& mappings,
     });
   }
   publish_areas();
+}
+
+/// Lists the whole pages of the roots that are watched, and neither clean nor hot.
+void list_candidates(std::span<const Root> roots) {
+  candidates.clear();
+  listed_memory.clear();
+  for (const Root& root : roots) {
+    if (root.kind != RootKind::mapping) continue;
+    listed_memory.add(root.range);
+    watched.for_each_inside({root.range.begin.up(kPageBytes), root.range.end.down(kPageBytes)},
+                            [](Range run) { candidates.add(run); });
+  }
+  candidates.remove(clean);
+  candidates.remove(hot);
 }
 
 void update_hot_pages() {
@@ -154,19 +173,11 @@ void protect_clean_pages(std::span<const Root> roots, const Mappings& mappings, 
   // Protecting forgets writes that an unfinished cycle would need.
   unread.clear();
   supplied.clear();
+  protected_ahead.clear();
   watch_large_mappings(roots, mappings, foreign);
   if (areas.empty()) return;
   update_hot_pages();
-  candidates.clear();
-  listed_memory.clear();
-  for (const Root& root : roots) {
-    if (root.kind != RootKind::mapping) continue;
-    listed_memory.add(root.range);
-    watched.for_each_inside({root.range.begin.up(kPageBytes), root.range.end.down(kPageBytes)},
-                            [](Range run) { candidates.add(run); });
-  }
-  candidates.remove(clean);
-  candidates.remove(hot);
+  list_candidates(roots);
   protect_candidates();
   written.clear();
   for (const Range run : candidates.runs()) {
@@ -175,6 +186,36 @@ void protect_clean_pages(std::span<const Root> roots, const Mappings& mappings, 
     }
   }
   clean.add(written);
+}
+
+void plan_protection_ahead(std::span<const Root> roots, const Mappings& mappings, RangeSet& foreign) {
+  watch_large_mappings(roots, mappings, foreign);
+  list_candidates(roots);
+  protected_ahead.clear();
+  to_protect_ahead.clear();
+  to_protect_ahead.append(candidates.runs());
+}
+
+bool protect_roots_ahead() {
+  if (to_protect_ahead.empty()) return false;
+  Range& run = to_protect_ahead.back();
+  const Range piece = Range::sized(run.begin, kProtectedAtOnce).within(run);
+  run.begin = piece.end;
+  if (run.empty()) to_protect_ahead.pop_back();
+  Area* area = std::partition_point(areas.begin(), areas.end(), [&](Area& a) { return a.range.end < piece.end; });
+  if (area == areas.end() || !area->range.contains(piece.begin)) return true;
+  // Once the area is released, the program may register it, and the record of writes is then its own.
+  const std::atomic_ref<AreaState> state(area->state);
+  if (AreaState expected = AreaState::watched; state.compare_exchange_strong(expected, AreaState::busy)) {
+    if (write_tracker::written(piece, true, [](Range /*run*/) {})) protected_ahead.add(piece);
+    state.store(AreaState::watched);
+  }
+  return true;
+}
+
+void count_protected_as_clean() {
+  clean.add(protected_ahead);
+  protected_ahead.clear();
 }
 
 bool read_clean_roots(FunctionRef<void(Range)> scan) {
@@ -200,11 +241,14 @@ void stop_tracking_roots(Range range) {
     if (area.range.within(range).empty() || !write_tracker::is_open()) continue;
     // Only once: by a second time the program may have registered the pages itself, and we would undo that.
     const std::atomic_ref<AreaState> state(area.state);
-    if (AreaState expected = AreaState::watched; state.compare_exchange_strong(expected, AreaState::releasing)) {
-      write_tracker::unwatch(area.range);
-      state.store(AreaState::released);
+    while (state.load() != AreaState::released) {
+      if (AreaState expected = AreaState::watched; state.compare_exchange_strong(expected, AreaState::busy)) {
+        write_tracker::unwatch(area.range);
+        state.store(AreaState::released);
+      } else {
+        platform::yield_processor();
+      }
     }
-    while (state.load() != AreaState::released) platform::yield_processor();
   }
 }
 

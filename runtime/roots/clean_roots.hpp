@@ -19,6 +19,10 @@ void leave_out_clean(RootScope scope, const platform::Mappings& mappings, RangeS
 /// Later in that pause, while `roots` are readable. Never tracks memory in `foreign`.
 void protect_clean_pages(std::span<const Root> roots, const platform::Mappings& mappings, RangeSet& foreign,
                          FunctionRef<bool(Range)> points_at_young);
+/// The mechanism of plan_root_protection(). Never tracks memory in `foreign`.
+void plan_protection_ahead(std::span<const Root> roots, const platform::Mappings& mappings, RangeSet& foreign);
+/// In a pause that leaves nothing young, before leave_out_clean(), which takes back the pages written since.
+void count_protected_as_clean();
 /// In a NoStop, before the program does what fails on tracked memory. The range stays untracked until the NoStop ends.
 void stop_tracking_roots(Range range);
 /// Whether any area was ever tracked, which may have split it for good. Any thread may ask.

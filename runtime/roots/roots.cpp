@@ -76,6 +76,8 @@ void look_for_unmapped_rings(RootScope scope) {
   next_look = start + kTimeRatio * (platform::now() - start);
 }
 
+bool can_track_roots() { return !saw_io_uring && platform::write_tracker::is_open(); }
+
 bool unlock(Range range, const Mapping& mapping) {
   if (mapping.readable()) return true;
   if (!platform::set_protection(range, mapping.protection | PROT_READ)) return false;
@@ -379,12 +381,24 @@ void restore_protected_reads(std::uint32_t saved) {
 }
 
 void protect_clean_roots(FunctionRef<bool(Range)> points_at_young) {
-  if (saw_io_uring || !platform::write_tracker::is_open()) return;
-  const bool was_open = is_open;
-  if (!was_open) open_roots(RootScope::young, heap.range());
+  if (!can_track_roots()) return;
   const ProtectedReads reads;
   protect_clean_pages(roots.span(), mappings, foreign, points_at_young);
+}
+
+void protect_roots_after_trace() {
+  if (!can_track_roots()) return;
+  const bool was_open = is_open;
+  if (!was_open) {
+    count_protected_as_clean();
+    open_roots(RootScope::young, heap.range());
+  }
+  protect_clean_roots([](Range /*pages*/) { return false; });
   if (!was_open) close_roots();
+}
+
+void plan_root_protection() {
+  plan_protection_ahead(can_track_roots() ? roots.span() : std::span<const Root>(), mappings, foreign);
 }
 
 }  // namespace gleaner::runtime

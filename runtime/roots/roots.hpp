@@ -76,9 +76,16 @@ class [[nodiscard]] ProtectedReads {
   std::uint32_t saved_ = allow_protected_reads();
 };
 
-/// In a pause that called open_roots(), after a collection, and never during a concurrent cycle: starts to track large
-/// root areas, and protects their written pages, except those for which `points_at_young` holds.
+/// In a pause that called open_roots(), after a young collection, and never during a concurrent cycle: starts to track
+/// large root areas, and protects their written pages, except those for which `points_at_young` holds.
 void protect_clean_roots(FunctionRef<bool(Range)> points_at_young);
+/// The same at the end of a whole-heap trace. Nothing is young then, so no page is read. The pause may have no roots.
+void protect_roots_after_trace();
+/// In a pause with all the roots, before a trace that has no young collections and ends in a pause with no roots: lists
+/// the pages that protect_roots_after_trace() would have to protect.
+void plan_root_protection();
+/// Between pauses, during that trace: protects some of them. False when none is left.
+bool protect_roots_ahead();
 /// Between pauses, during a cycle: passes a copy of the next piece of the clean pages. False when none is left.
 bool read_clean_roots(FunctionRef<void(Range)> scan);
 
