@@ -34,6 +34,8 @@ struct HeapState {
   bool cycle_is_marking = false;
   /// The mode of the cycle that is marking.
   Mode mode = Mode::pause;
+  /// A pause would take long over the roots alone, and a cycle would read them beside the program.
+  bool has_vast_roots = false;
   /// Some type has declared its pointer fields, and nothing in the program forbids moving its objects.
   bool may_move = false;
   Candidates candidates = Candidates::none;

@@ -108,9 +108,7 @@ bool collect_full(WholeHeap& whole_heap, const char* name, unsigned workers, con
     event.end_phase("compact");
   }
   if (policy.generational()) {
-    // Otherwise the next young collection would scan the whole heap.
-    if (!cards::protect(heap.used(runtime::Half::scanned))) policy.give_up_generations();
-    cards::clear(cards::Reader::young);
+    whole_heap.protect_for_young();
     event.end_phase("protect");
   } else if (const char* refusal = policy.goals().leaks_only ? nullptr : cards::start_tracking()) {
     event.remark("no write tracking: %s", refusal);

@@ -168,6 +168,9 @@ const char* SnapshotCycle::hand_over() {
     runtime::take_marks_from(marks_);
     whole_heap_.end_trace(pause, false);
     whole_heap_.sample.root_bytes = root_bytes_;
+    // All that was allocated meanwhile is old now, and the next young collection would give up over so many written
+    // pages. Protecting them takes long in a large heap, so that is left undone unless generations spare vast roots.
+    if (hazards.large_roots) whole_heap_.protect_for_young();
   } else {
     ++overruns_;
     step_ = Step::mark;

@@ -39,6 +39,12 @@ void WholeHeap::end_trace(const Pause& pause, bool exact) {
   cards::clear(cards::Reader::young);  // Nothing is young now.
 }
 
+void WholeHeap::protect_for_young() {
+  if (!policy.generational()) return;
+  if (!cards::protect(heap.used(runtime::Half::scanned))) policy.give_up_generations();
+  cards::clear(cards::Reader::young);
+}
+
 bool WholeHeap::sweep(const Limit& limit) {
   if (!is_swapping()) {
     event.begin_phase();

@@ -16,6 +16,8 @@ struct WholeHeap {
   /// Runs in the last pause, with everything marked, and starts the lazy sweep. `exact` says that the world has been
   /// stopped throughout, so that the verifier may also object to garbage that is marked.
   void end_trace(const Pause& pause, bool exact);
+  /// Later in that pause, if young collections follow. The first of them would otherwise scan the whole heap.
+  void protect_for_young();
   /// Sweeps on, and at the end tells the policy and the log. Gives false if more is left.
   bool sweep(const Limit& limit);
   /// Whether all that is left of the sweep is to move leaks to the swap file.

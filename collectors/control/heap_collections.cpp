@@ -4,6 +4,7 @@
 #include "collectors/collections/mixed.hpp"
 #include "collectors/phases/cards.hpp"
 #include "collectors/phases/evacuator.hpp"
+#include "platform/lines.hpp"
 #include "runtime/base/check.hpp"
 #include "runtime/base/embedder.hpp"
 #include "runtime/heap/block_pool.hpp"
@@ -12,6 +13,22 @@ namespace gleaner::collectors {
 
 using runtime::ledger;
 namespace block_pool = runtime::block_pool;
+
+Bytes HeapCollections::memory_outside_heap() {
+  return saturating_sub(platform::status_number("RssAnon").value_or(0) * 1_KiB, block_pool::bytes_held());
+}
+
+void HeapCollections::look_at_roots() {
+  root_watch_.look(platform::now());
+  judge_roots();
+}
+
+void HeapCollections::judge_roots() {
+  roots_need_ = root_watch_.need(pause_workers(), policy_.generational());
+  if (roots_need_ == RootWatch::Need::snapshot && cycle_ == nullptr && snapshot_.obstacle() != nullptr)
+    roots_need_ = RootWatch::Need::nothing;
+  hazards.large_roots |= roots_need_ != RootWatch::Need::nothing;
+}
 
 HeapState HeapCollections::state(Bytes upcoming, Bytes upcoming_young) const {
   const Bytes used = ledger.used();
@@ -22,10 +39,12 @@ HeapState HeapCollections::state(Bytes upcoming, Bytes upcoming_young) const {
       .eden_used = saturating_sub(used + ledger.extra_weight, used_after_) + upcoming_young,
       .allocated_since_whole_heap = saturating_sub(ledger.allocated_bytes, allocated_after_whole_),
       .young_is_possible = policy_.generational() && (cycle_ == nullptr || cycle_->allows_young()) &&
-                           !whole_heap_.must_unmark && runtime::embedder().allows_young(),
+                           !whole_heap_.must_unmark && runtime::embedder().allows_young() &&
+                           roots_need_ != RootWatch::Need::snapshot,
       .cycle_is_possible = !hazards.guarded_heap && !whole_heap_.must_unmark && !runtime::embedder().needs_one_pause(),
       .cycle_is_marking = cycle_ != nullptr,
       .mode = whole_heap_.sample.mode,
+      .has_vast_roots = roots_need_ != RootWatch::Need::nothing,
       .may_move = may_move(),
       .candidates = regions_.is_ready()         ? Candidates::ready
                     : regions_.has_candidates() ? Candidates::awaiting_remembered_sets
@@ -59,6 +78,8 @@ void HeapCollections::note_collection(bool happened) {
   young_doomed_ = 0;
   released_before_ = ledger.released_since_trace;
   retry_at_ = happened ? 0 : ledger.used() + std::max(ledger.used() / 4, 4_MiB);
+  if (happened) root_watch_.note_collection(runtime::private_root_bytes());
+  judge_roots();
 }
 
 void HeapCollections::run_young(FunctionRef<bool()> collect) {
@@ -98,7 +119,9 @@ bool HeapCollections::start_cycle(Mode mode, const CycleRequest& request) {
   GLEANER_CHECK(runtime::holds_collector_lock(), "the caller holds the collector lock");
   GLEANER_REQUIRE(!whole_heap_.sweeping, "the last sweep is finished before a collection starts");
   Cycle* cycle = mode == Mode::snapshot ? static_cast<Cycle*>(&snapshot_) : &incremental_;
-  if (cycle->obstacle() != nullptr) return false;
+  if ((roots_need_ == RootWatch::Need::snapshot && mode != Mode::snapshot) || cycle->obstacle() != nullptr)
+    return false;
+  if (roots_need_ != RootWatch::Need::nothing) policy_.expect_roots(root_watch_.expected());
   abandon_regions();
   if (mode == Mode::incremental_update) chores_.keep_protection();
   whole_heap_.begin(EventKind::cycle, request.name, request.cause);

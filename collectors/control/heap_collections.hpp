@@ -6,6 +6,7 @@
 #include "collectors/collections/snapshot_cycle.hpp"
 #include "collectors/collections/young.hpp"
 #include "collectors/control/chores.hpp"
+#include "collectors/control/root_watch.hpp"
 
 namespace gleaner::collectors {
 
@@ -19,6 +20,8 @@ class HeapCollections final : public Collections {
   bool start_cycle(Mode mode, const CycleRequest& request) override;
   void choose_candidates() override { region_step_ = RegionStep::choose; }
 
+  /// Finds out whether the roots have become too large for a pause. Call it before choosing a collection.
+  void look_at_roots();
   /// The heap as it will be once `upcoming` more bytes have been allocated, of which `upcoming_young` go to eden.
   [[nodiscard]] HeapState state(Bytes upcoming = 0, Bytes upcoming_young = 0) const;
 
@@ -60,6 +63,8 @@ class HeapCollections final : public Collections {
   void note_collection(bool happened);
   void note_whole_heap_trace();
   void plan_chores();
+  void judge_roots();
+  static Bytes memory_outside_heap();
 
   Policy& policy_;
   YoungCollection young_{policy_};
@@ -71,6 +76,9 @@ class HeapCollections final : public Collections {
   Regions regions_;
   RegionStep region_step_ = RegionStep::none;
   Chores chores_;
+  RootWatch root_watch_{memory_outside_heap};
+  /// What the roots call for, if it can be had here.
+  RootWatch::Need roots_need_ = RootWatch::Need::nothing;
 
   // These are as of the last collection.
   Instant last_collection_;

@@ -228,6 +228,11 @@ void Scheduler::on_growth(Bytes upcoming, bool background) {
       std::min<Duration>(kShareOfWork * (1 + 16 * allocated / policy_.heap_goal()), policy_.goals().max_pause / 4);
   if (!sweep(forced ? Limit{} : Limit{platform::now() + share})) return set_triggers();
 
+  // New large roots call for the background thread, which the next checkpoint starts.
+  const bool had_large_roots = hazards.large_roots;
+  if (has_anything_to_collect()) collections_.look_at_roots();
+  const bool awaits_thread = !background && hazards.large_roots != had_large_roots;
+
   const auto heap = [&] { return state(upcoming, upcoming < options.pretenure_size ? upcoming : 0); };
   const auto may_collect = [&] {
     return has_anything_to_collect() && ledger.used() + upcoming >= collections_.retry_at() &&
@@ -240,6 +245,8 @@ void Scheduler::on_growth(Bytes upcoming, bool background) {
   } else if (upcoming >= room_for_soft_targets()) {
     collect_now({"memory is short", false, true});
     soft_retry_at_ = block_pool::bytes_in_use() + block_pool::bytes_in_use() / 16;
+  } else if (awaits_thread) {
+    is_behind_ = true;
   } else if (may_collect()) {
     const bool was_allowed = if_pause_is_bearable([&] {
       if (!was_behind || collector_->why_old_is_due(heap()) == nullptr) collector_->on_growth(heap());
@@ -262,6 +269,7 @@ bool Scheduler::on_loan(Duration length) {
   // What would fall due before the next loan is done now. As much may be allocated until then as since the last.
   const Bytes expected = last_loan_ != Instant{} ? saturating_sub(ledger.allocated_bytes, allocated_at_loan_) : 0;
   const Limit limit{start + length};
+  if (has_anything_to_collect()) collections_.look_at_roots();
   is_in_loan_ = true;
   is_behind_ = false;
   bool is_done = false;
@@ -306,6 +314,7 @@ bool Scheduler::on_idle() {
   const bool was_allowed = if_pause_is_bearable([&] {
     finish_sweep();
     collections_.is_idle = true;
+    collections_.look_at_roots();
     // Mixed pauses need the program to allocate, so a quiet heap is compacted in one pause.
     is_fragmented() ? collector_->collect_full({"idle", true}) : collector_->collect_old(state(), "idle");
   });

@@ -12,6 +12,7 @@ class HeapSizer {
   void learn(const WholeSample& sample, Duration cost);
   /// From now on the heap grows at about this rate, since young collections have been given up.
   void expect_growth(double bytes_per_ns) { growth_per_ns_ = std::max(growth_per_ns_, bytes_per_ns); }
+  void expect_roots(Bytes size) { root_bytes_ = std::max(root_bytes_, size); }
 
   /// The room above the live bytes that best_room.hpp asks for, within its bounds.
   [[nodiscard]] Bytes room(const Goals& goals) const { return room_at(goals, growth_per_ns_); }

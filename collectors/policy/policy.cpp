@@ -79,7 +79,7 @@ std::array<Mode, kCycleModes.size()> Policy::cycles_by_cost() const {
 
 bool Policy::prefers_cycle(const HeapState& heap) const {
   if (!heap.cycle_is_possible) return false;
-  if (goals_.start_occupancy != 0) return true;
+  if (goals_.start_occupancy != 0 || heap.has_vast_roots) return true;
   // A program that only leaks is collected seldom, and is spared write tracking while its pauses are short.
   const Duration pause = heap_.predict_pause(std::max(heap.occupancy, heap_goal()));
   if (goals_.leaks_only) return pause > 2 * goals_.max_pause;

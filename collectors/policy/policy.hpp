@@ -31,6 +31,8 @@ class Policy {
   void after_whole(const WholeSample& sample);
   /// The program has outrun a cycle.
   void after_failure(Mode mode) { modes_.note_failure(mode); }
+  /// The cycle that is starting has this many bytes of roots to read, and needs room for that.
+  void expect_roots(Bytes size) { heap_.expect_roots(size); }
   /// Stops young collections, at least until the whole heap has been collected. `faults` is the number of written pages
   /// that made one too costly, if that is the reason.
   void give_up_generations(std::size_t faults = 0);

@@ -141,8 +141,13 @@ void protect_candidates() {
 }
 
 /// The first and last word of each run stay listed, for the pointers that lie partly outside it.
-void leave_out_inside(RangeSet& pages, RangeSet& left_out) {
-  for (const Range run : pages.runs()) left_out.add({run.begin + sizeof(Word), run.end - sizeof(Word)});
+Bytes leave_out_inside(RangeSet& pages, RangeSet& left_out) {
+  Bytes size = 0;
+  for (const Range run : pages.runs()) {
+    left_out.add({run.begin + sizeof(Word), run.end - sizeof(Word)});
+    size += run.size();
+  }
+  return size;
 }
 
 /// With the pointers that `page` shares with its neighbours. Those that are clean have their edges listed.
@@ -154,18 +159,15 @@ Range with_seams(Range page) {
 
 }  // namespace
 
-void leave_out_clean(RootScope scope, const Mappings& mappings, RangeSet& left_out) {
+Bytes leave_out_clean(RootScope scope, const Mappings& mappings, RangeSet& left_out) {
   if (!areas.empty()) collect_writes(mappings);
-  if (scope == RootScope::young || scope == RootScope::cycle_start) leave_out_inside(clean, left_out);
   if (scope == RootScope::cycle_start) {
     unread.assign(clean);
     supplied.clear();
     next_unread = {};
   }
-  if (scope == RootScope::cycle_end) {
-    supplied.keep_only(clean);
-    leave_out_inside(supplied, left_out);
-  }
+  if (scope == RootScope::cycle_end) supplied.keep_only(clean);
+  return scope == RootScope::all ? 0 : leave_out_inside(scope == RootScope::cycle_end ? supplied : clean, left_out);
 }
 
 void protect_clean_pages(std::span<const Root> roots, const Mappings& mappings, RangeSet& foreign,

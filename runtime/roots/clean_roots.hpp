@@ -15,7 +15,8 @@
 namespace gleaner::runtime {
 
 /// In a pause: takes note of the writes since the last one, and adds to `left_out` what `scope` need not list.
-void leave_out_clean(RootScope scope, const platform::Mappings& mappings, RangeSet& left_out);
+/// Gives the size of that.
+Bytes leave_out_clean(RootScope scope, const platform::Mappings& mappings, RangeSet& left_out);
 /// Later in that pause, while `roots` are readable. Never tracks memory in `foreign`.
 void protect_clean_pages(std::span<const Root> roots, const platform::Mappings& mappings, RangeSet& foreign,
                          FunctionRef<bool(Range)> points_at_young);

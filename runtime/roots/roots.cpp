@@ -56,6 +56,7 @@ constinit OwnVector<Unlocked> unlocked;
 constinit RangeSet foreign;          // The runtime's memory and a sanitizer's shadow.
 constinit RangeSet left_out;         // That, and whatever else the search for private pages must pass over.
 constinit RangeSet found, unproven;  // Private pages, and those of them that may fault when read.
+constinit Bytes private_bytes = 0;
 constinit bool is_open = false;
 constinit bool has_page_scan = false;  // As far as this pause has found.
 constinit bool saw_native_aio = false;
@@ -212,6 +213,7 @@ bool list_private(const Mapping& mapping) {
     });
   });
   if (readable) drop_exited_frames(mapping, roots, first_root);
+  for (const Root& root : roots.span().subspan(first_root)) private_bytes += mapping.inode == 0 ? root.range.size() : 0;
   return readable;
 }
 
@@ -314,7 +316,7 @@ const char* list_outside_heap(RootScope scope, Range objects) {
   list_thread_roots(mappings, objects, roots, left_out);
   for_each_kernel_root([](Range range) { roots.push_back({range, RootKind::kernel, 0, {}}); });
   if (const Range held = lost_blocks::held_pointers(); !held.empty()) roots.push_back({held, RootKind::kernel, 0, {}});
-  leave_out_clean(scope, mappings, left_out);
+  private_bytes = leave_out_clean(scope, mappings, left_out);
   unwritten_files::leave_out(mappings, left_out);
 
   if (const char* failure = find_private_pages()) return failure;
@@ -341,6 +343,8 @@ RootSet open_roots(RootScope scope, Range heap) {
   if (failure != nullptr) roots.clear();
   return {failure, roots.span(), saw_io_uring, unlocked.size() > unlocked_outside_heap};
 }
+
+Bytes private_root_bytes() { return private_bytes; }
 
 const platform::Mappings& open_mappings() { return mappings; }
 

@@ -47,6 +47,8 @@ struct RootSet {
 
 /// The world is stopped. `heap` is the range that holds objects.
 RootSet open_roots(RootScope scope, Range heap);
+/// How much private anonymous memory the last open_roots() found to be roots, with the clean pages that it left out.
+Bytes private_root_bytes();
 /// The memory map as open_roots() read it.
 const platform::Mappings& open_mappings();
 /// See Mappings::for_each_in_detail(). The world may be running.

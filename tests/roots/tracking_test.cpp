@@ -11,6 +11,7 @@
 
 #include "platform/write_tracker.hpp"
 #include "tests/roots/support.hpp"
+#include "tests/support/rerun.hpp"
 
 namespace roots_test {
 namespace {
@@ -66,6 +67,22 @@ TEST_F(LargeRoots, KeepYoungObjectsWhosePointersCrossPages) {
   const Mapped area(kAreaBytes);
   fill_and_settle(area.at());
   expect_young_root(area.at(kAreaBytes / 2 - 3));
+}
+
+TEST_F(LargeRoots, ThatAreNewAndVastAreReadByACycleAndThenTracked) {
+  if (gleaner::test::passes_alone("workers=1")) return;
+  constexpr std::size_t kVastBytes = std::size_t{160} << 20;
+  collect_young();
+  const Mapped area(kVastBytes, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE);
+  const Probe probe;
+  probe.store_in(area.at(kPage));
+  const gleaner::statistics before = gleaner::stats();
+  collect_young();
+  EXPECT_GT(gleaner::stats().concurrent_cycles, before.concurrent_cycles);
+  EXPECT_EQ(gleaner::stats().full_collections, before.full_collections);
+  EXPECT_TRUE(probe.alive());
+  EXPECT_TRUE(is_write_protected(area.at(kVastBytes / 2)));
+  expect_young_root(area.at(kVastBytes / 2));
 }
 
 TEST_F(LargeRoots, SeeWhatTheKernelWrites) {
