@@ -167,9 +167,13 @@ void ProcessCopy::kill() {
   if (exists()) raw_syscall(SYS_tgkill, id_, id_, SIGKILL);
 }
 
-void ProcessCopy::reap() {
-  if (exists()) wait_for_end(id_);
+bool ProcessCopy::reap(Duration patience) {
+  if (exists() && raw_syscall(SYS_wait4, id_, nullptr, kAnyChild | WNOHANG, nullptr) == 0) {
+    futex_wait(Futex{0}, 0, patience);
+    return false;
+  }
   current.copy = id_ = 0;
+  return true;
 }
 
 void start_bare_thread(Range stack, void (*body)(unsigned), unsigned number) {

@@ -33,8 +33,9 @@ class ProcessCopy {
   /// A copy that job control has stopped counts as ended.
   [[nodiscard]] Status status();
   void kill();
-  /// Waits until a killed copy has gone, which takes as long as the kernel needs to free its page tables.
-  void reap();
+  /// Says whether a killed copy has gone, and otherwise sleeps for `patience`. The kernel takes about 10 ms to free the
+  /// page tables of each GiB of small pages.
+  [[nodiscard]] bool reap(Duration patience);
 
  private:
   /// Zero if there is no copy.

@@ -41,12 +41,12 @@ void SnapshotCycle::start(const CycleRequest& request) {
 }
 
 void SnapshotCycle::tidy_up() {
-  child_.reap();
-  marks_.unmap();
+  if (child_.reap(kNap)) marks_.unmap();
 }
 
 const char* SnapshotCycle::survey() {
   tidy_up();
+  if (marks_.is_mapped()) return nullptr;  // The last cycle's child has yet to go.
   coverage_.survey();
   whole_heap_.event.end_phase("survey", false);
   step_ = Step::snapshot;
