@@ -31,7 +31,7 @@ bool allocates_marked() { return (heap.new_state & slot_state::kWhite) == 0; }
 bool start_snapshot_cycle() {
   bool has_forked = false;
   with_quiet_heap([&] {
-    scheduler.collections().start_cycle(CycleKind::snapshot, {"CMS", "test", "remark"});
+    scheduler.collections().start_cycle(Mode::snapshot, {"CMS", "test", "remark"});
     step_cycle_while([](const Cycle&) { return !allocates_marked(); });
     has_forked = allocates_marked();
   });
