@@ -1,4 +1,5 @@
 // Cyclic graphs that are built, rewired, walked and dropped whole. Arguments: graphs kept, replacements per graph kept.
+// Reports its worst stall.
 #include "workload.hpp"
 
 namespace bench::graph {
@@ -69,6 +70,7 @@ static std::uint64_t run(Run& run) {
     sum += wander(graphs[random.below(kept)], random);
     if (i % 8 == 0) std::swap(fresh, graphs[random.below(kept)]);
     dismantle(fresh);
+    run.tick();
   }
   return sum;
 }

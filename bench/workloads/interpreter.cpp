@@ -126,6 +126,7 @@ static std::uint64_t run(Run& run) {
     Ref<Value>& slot = kept[random.below(kKept)];
     total += machine.evaluate(*sum, Machine::pair(slot ? slot : list, nullptr))->number;
     if (call % 4 == 0) slot = list;
+    run.tick();
   }
   return total;
 }
