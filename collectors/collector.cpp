@@ -1,6 +1,6 @@
 #include "collectors/collector.hpp"
 
-#include <algorithm>
+#include <array>
 
 namespace gleaner::collectors {
 
@@ -29,8 +29,8 @@ void Collector::collect_old(const HeapState& heap, const char* cause) {
 }
 
 bool Collector::start_cheapest_cycle(const CycleRequest& request) {
-  return std::ranges::any_of(policy_.cycles_by_cost(),
-                             [&](Mode mode) { return collections_.start_cycle(mode, request); });
+  // A snapshot copies each page that is written and then faults on it again, so it is for want of write tracking.
+  return collections_.start_cycle(policy_.tracked_mode(), request) || collections_.start_cycle(Mode::snapshot, request);
 }
 
 Collector& make_collector(runtime::CollectorKind kind, Collections& collections, Policy& policy) {

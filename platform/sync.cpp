@@ -20,11 +20,14 @@ Instant now() {
   return Instant(std::chrono::seconds(time.tv_sec) + Duration(time.tv_nsec));
 }
 
-Duration thread_time() {
+static Duration read_clock(clockid_t clock) {
   timespec time{};
-  raw_syscall(SYS_clock_gettime, CLOCK_THREAD_CPUTIME_ID, &time);
+  raw_syscall(SYS_clock_gettime, clock, &time);
   return std::chrono::seconds(time.tv_sec) + Duration(time.tv_nsec);
 }
+
+Duration thread_time() { return read_clock(CLOCK_THREAD_CPUTIME_ID); }
+Duration process_time() { return read_clock(CLOCK_PROCESS_CPUTIME_ID); }
 
 void yield_processor() { raw_syscall(SYS_sched_yield); }
 

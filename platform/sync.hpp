@@ -15,6 +15,8 @@ inline constexpr Duration kForever = Duration::max();
 Instant now();
 /// How long the calling thread has run.
 Duration thread_time();
+/// The same, summed over all threads.
+Duration process_time();
 void yield_processor();
 
 using Futex = std::atomic<std::uint32_t>;

@@ -51,7 +51,7 @@ static std::uint64_t run(Run& run) {
   Ref<Rope> text = build(leaves, random);
   const Array<Ref<Rope>> history = make_array<Ref<Rope>>(kUndoLevels);
   std::uint64_t sum = 0;
-  for (long word = 0, cursor = 0; word < 2 * leaves; ++word) {
+  for (long word = 0, cursor = 0; word < leaves / 2; ++word) {
     cursor += random.below(16) == 0 ? random.next() : random.below(80);
     history[word % kUndoLevels] = text;
     for (std::uint32_t left = 2 + random.below(8); left > 0; --left)

@@ -23,7 +23,8 @@ static void send(const Array<Ref<Message>>& wheel, std::uint32_t now, Random& ra
   Array<std::uint32_t> body = make_array<std::uint32_t>(words);
   body[words - 1] = now;
   Ref<Hop> route = nullptr;
-  for (std::uint32_t hops = 1 + random.below(5); hops > 0; --hops) route = make<Hop>(std::move(route), random.below(64));
+  for (std::uint32_t hops = 1 + random.below(5); hops > 0; --hops)
+    route = make<Hop>(std::move(route), random.below(64));
   const std::uint32_t delay = 1 + random.below(random.below(16) == 0 ? kSlots - 1 : 32);
   Ref<Message>& slot = wheel[(now + delay) % kSlots];
   slot = make<Message>(std::move(slot), std::move(route), std::move(body), words);
@@ -47,7 +48,7 @@ static std::uint64_t run(Run& run) {
   for (long i = 0; i < in_flight; ++i) send(wheel, 0, random);
   std::uint64_t sum = 0;
   long delivered = 0;
-  for (std::uint32_t now = 1; delivered < 60 * in_flight; ++now) {
+  for (std::uint32_t now = 1; delivered < 25 * in_flight; ++now) {
     for (Ref<Message>& slot = wheel[now % kSlots]; slot; ++delivered) {
       sum += receive(std::exchange(slot, std::exchange(slot->next, nullptr)));
       send(wheel, now, random);

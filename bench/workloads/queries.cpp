@@ -49,7 +49,8 @@ static std::uint64_t run(Run& run) {
   const Array<Ref<Row>> table = make_array<Ref<Row>>(rows);
   Random random;
   for (std::uint32_t i = 0; i < rows; ++i) {
-    table[i] = make<Row>(i % 16 != 0 ? table[i - i % 16] : nullptr, make_array<char>(8 + random.below(40)), random.below(1000));
+    table[i] = make<Row>(i % 16 != 0 ? table[i - i % 16] : nullptr, make_array<char>(8 + random.below(40)),
+                         random.below(1000));
     table[i]->name[0] = static_cast<char>(i & 63);
   }
   return sum_on_threads(run.argument(1, 2), [&](long thread) {

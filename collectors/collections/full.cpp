@@ -1,6 +1,5 @@
 #include "collectors/collections/full.hpp"
 
-#include "collectors/collections/measures.hpp"
 #include "collectors/phases/cards.hpp"
 #include "collectors/phases/evacuator.hpp"
 #include "runtime/base/ledger.hpp"
@@ -92,7 +91,7 @@ bool collect_full(WholeHeap& whole_heap, const char* name, unsigned workers, con
   Marker& marker = whole_heap.marker;
   marker.run(job, pause.share_count(), [&](Tracer& tracer, std::size_t share) { pause.scan_share(tracer, share); });
   const Duration marking = event.end_phase("mark");
-  const Duration scanning_roots = std::min(time_to_scan(pause, workers), marking);
+  const Duration scanning_roots = std::min(pause.scanning_time(workers), marking);
   whole_heap.sample.marking = marking - scanning_roots;
   whole_heap.sample.fixed = finding_roots + scanning_roots;
   whole_heap.unreached.begin(pause, nullptr, Unreached::Queue::doomed);

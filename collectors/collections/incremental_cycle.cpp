@@ -34,9 +34,12 @@ Bytes estimate_marked_bytes() {
 
 }  // namespace
 
-/// It grows with each overrun, so that a program that writes without end still gets its collection.
+/// It grows with each overrun, so that a program that writes without end still gets its collection. No round of
+/// precleaning lessens the pages that are exempt from protection, so they get time of their own.
 Duration IncrementalCycle::remark_budget() const {
-  return whole_heap_.policy.goals().max_pause * 2 / 3 * (1U << std::min(state_.overruns / 2, 20U));
+  const Duration for_exempt =
+      from_ns(scan_ns_per_page_ * in_bytes(cards::exempt_bytes() / kPageBytes) / pause_workers());
+  return (whole_heap_.policy.goals().max_pause * 2 / 3 + for_exempt) * (1U << std::min(state_.overruns / 2, 20U));
 }
 
 /// Whether a remark would have time for this many pages, with some to spare for what they lead to.

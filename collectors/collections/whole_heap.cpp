@@ -1,6 +1,5 @@
 #include "collectors/collections/whole_heap.hpp"
 
-#include "collectors/collections/measures.hpp"
 #include "collectors/phases/cards.hpp"
 #include "collectors/phases/line.hpp"
 #include "collectors/phases/swapper.hpp"

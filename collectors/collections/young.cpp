@@ -1,6 +1,5 @@
 #include "collectors/collections/young.hpp"
 
-#include "collectors/collections/measures.hpp"
 #include "collectors/observers.hpp"
 #include "collectors/phases/cards.hpp"
 #include "collectors/phases/evacuator.hpp"
@@ -163,6 +162,7 @@ void YoungCollection::mark(const Pause& pause) {
     task < dirty_.size() ? scan_old_objects(tracer, dirty_[task]) : pause.scan_share(tracer, task - dirty_.size());
   });
   event_.end_phase("mark");
+  sample_.fixed += pause.scanning_time(workers_);
   unreached_.begin(pause, &young_blocks_, queue_moves ? Unreached::Queue::doomed : Unreached::Queue::marked);
   unreached_.run(job);
   runtime::embedder().after_trace(marker_, workers_);
@@ -175,6 +175,7 @@ Event& YoungCollection::begin(EventKind kind, const YoungRequest& request) {
   workers_ = request.workers == Workers::all ? pause_workers() : 1;
   sample_ = {};
   thread_time_before_ = platform::thread_time();
+  process_time_before_ = platform::process_time();
   return event_ = Event(kind, request.name, request.cause);
 }
 
@@ -191,7 +192,7 @@ bool YoungCollection::find_roots(Pause& pause) {
   runtime::drop_all_caches();
   list_young_blocks(young_blocks_);
   event_.end_phase("roots");
-  sample_.fixed = platform::thread_time() - thread_time_before_ + time_to_scan(pause, workers_);
+  sample_.fixed = platform::thread_time() - thread_time_before_;
   return true;
 }
 
@@ -222,7 +223,7 @@ void YoungCollection::sweep(Pause& pause, bool during_cycle) {
   runtime::on_sweep_end(Trace::young, sweep.totals.doomed);
 
   // Time that was lost to other programs is no reason to change course.
-  sample_.pause = std::min(event_.total_pause, platform::thread_time() - thread_time_before_);
+  sample_.pause = std::min(event_.total_pause, platform::process_time() - process_time_before_);
   sample_.fixed = std::min(sample_.fixed, std::max(sample_.pause - sample_.for_dead, Duration{}));
   sample_.freed = std::max(sweep.totals.freed, sweep.totals.doomed);
   sample_.doomed = sweep.totals.doomed;

@@ -1,6 +1,7 @@
 #include "collectors/control/background.hpp"
 
 #include "collectors/control/collector_lock.hpp"
+#include "collectors/control/fault_watch.hpp"
 #include "collectors/control/scheduler.hpp"
 #include "runtime/allocation/explicit_blocks.hpp"
 #include "runtime/references/destructors.hpp"
@@ -29,6 +30,7 @@ void serve(ServiceThread& self);
 constinit ServiceThread thread("gleaner-collect", ServiceThread::Role::collector, serve);
 /// The thread has no timer running. The collector lock guards this.
 constinit bool dormant = true;
+constinit FaultWatch fault_watch;
 
 /// Collects a heap that has gone quiet, and again while that leaves garbage behind for destructors or the quarantine.
 class IdleWatch {
@@ -81,11 +83,13 @@ void serve(ServiceThread& self) {
     if (ledger.used() + 8_MiB < ledger.pacing_trigger)
       block_pool::populate_ahead(runtime::has_collected_types() ? block_pool::kMostAhead : 1);
     block_pool::join_pages();
-    for (unsigned spins = 0; collector_lock.is_wanted(); ++spins) spins < 1000 ? platform::spin_pause() : void(self.wait(200us));
+    for (unsigned spins = 0; collector_lock.is_wanted(); ++spins)
+      spins < 1000 ? platform::spin_pause() : void(self.wait(200us));
     const platform::Locked guard(collector_lock);
     const runtime::ProtectedReads reads;
     const bool more = scheduler.has_work() && scheduler.work({platform::now() + kSlice, &collector_lock.waiters()});
     sleep = more || block_pool::is_joining() ? Duration::zero() : watch.look();
+    if (more || !dormant) sleep = std::min(sleep, fault_watch.look());
     // If the program stops lending time, what was kept for the next loan is this thread's to do.
     if (const Duration left = scheduler.gate().wait_for_loan(); left != Duration{}) sleep = std::min(sleep, left);
   } while (self.wait(sleep));

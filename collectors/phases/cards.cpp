@@ -25,6 +25,7 @@ constinit const char* refusal = nullptr;
 /// The pages that were protected and have not been reported since. It only serves to count faults.
 constinit platform::OwnVector<Cards> protected_pages;
 constinit runtime::Relaxed<std::size_t> fault_count;
+constinit runtime::RangeSet exempted;
 /// The cycle's cards that were scanned without waiting for devices, and the count of reads as the cycle started.
 constinit platform::OwnVector<Cards> unawaited;
 constinit std::optional<std::uint64_t> reads_before_cycle;
@@ -55,8 +56,8 @@ void for_each_block_of(Range pages, Visit visit) {
   visit(last / 8, static_cast<Cards>(cards & kAllCards >> (7 - last % 8)));
 }
 
-/// Threads may call it at once for different blocks.
-void note_written(Range pages, bool protect) {
+/// Threads may call it at once for different blocks. It gives the number of pages that were protected.
+std::size_t note_written(Range pages, bool protect) {
   std::size_t faults = 0;
   for_each_block_of(pages, [&](Bytes block, Cards cards) {
     for (auto& table : tables) table[block] |= cards;
@@ -65,6 +66,7 @@ void note_written(Range pages, bool protect) {
     armed = protect ? armed | cards : armed & ~cards;
   });
   if (faults != 0) fault_count += faults;
+  return faults;
 }
 
 /// Passes the parts of `range` that the kernel tracks. What the swap file backs always counts as written.
@@ -73,16 +75,24 @@ void for_each_tracked(Range range, FunctionRef<void(Range)> visit) {
   runtime::swap_space::backed().for_each_outside(range, visit);
 }
 
-bool read_tracker(BlockSpan span, bool protect) {
-  span.end = std::min(span.end, covered().end);
-  if (span.begin >= span.end) return tracking;
+/// Gives the most faults that one reported range stands for.
+std::size_t read_range(Range range, bool protect) {
   const std::uint32_t stamp = protect ? ++heap.protections : 0;
-  for_each_tracked(heap.range(span), [&](Range part) {
+  std::size_t most = 0;
+  for_each_tracked(range, [&](Range part) {
     tracking = tracking && tracker::written(part, protect, [&](Range written) {
-                 note_written(written, protect);
+                 most = std::max(most, note_written(written, protect));
                  if (protect && runtime::options.verify) note_protected(written, stamp);
                });
   });
+  return most;
+}
+
+bool read_tracker(BlockSpan span, bool protect) {
+  span.end = std::min(span.end, covered().end);
+  if (span.begin >= span.end) return tracking;
+  exempted.for_each_inside(heap.range(span), [](Range part) { read_range(part, false); });
+  exempted.for_each_outside(heap.range(span), [&](Range part) { read_range(part, protect); });
   return tracking;
 }
 
@@ -175,6 +185,28 @@ void unprotect(Range range) {
   if (!tracking || range.empty()) return;
   runtime::swap_space::backed().for_each_outside(range, tracker::unprotect);
   for_each_block_of(range, [](Bytes block, Cards cards) { protected_pages[block] &= ~cards; });
+}
+
+void exempt(std::span<const Range> ranges) {
+  exempted.clear();
+  for (const Range range : ranges) {
+    exempted.add(range);
+    unprotect(range);
+  }
+}
+
+Bytes exempt_bytes() {
+  Bytes total = 0;
+  for (const Range range : exempted.runs()) total += range.size();
+  return total;
+}
+
+bool was_protected(BlockIndex block) {
+  return tracking && block < protected_pages.size() && protected_pages[block] != 0;
+}
+
+std::size_t harvest_longest_stretch(BlockSpan span) {
+  return read_range(heap.range(span).within(heap.range(covered())), false);
 }
 
 std::size_t take_fault_count() { return fault_count.exchange(0); }

@@ -40,6 +40,13 @@ void await_device_writes();
 /// In the remark: sets those cards again if the process has read from storage after all.
 void recall_unawaited_cards();
 void unprotect(Range range);
+/// From now on, protect() leaves out these ranges, and no others. It unprotects them.
+void exempt(std::span<const Range> ranges);
+Bytes exempt_bytes();
+/// Whether some page of the block was protected when the kernel last reported on it.
+bool was_protected(BlockIndex block);
+/// Harvests `span`, and gives the most protected pages that it found written in one unbroken stretch.
+std::size_t harvest_longest_stretch(runtime::BlockSpan span);
 /// The protected pages found written since the last call. Each cost the program a fault.
 std::size_t take_fault_count();
 

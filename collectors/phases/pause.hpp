@@ -43,8 +43,12 @@ class Pause {
   void for_each_in_share(std::size_t share, FunctionRef<void(Range)> visit) const;
   /// A marker's task.
   void scan_share(Tracer& tracer, std::size_t share) const {
+    const Instant start = platform::now();
     for_each_in_share(share, [&](Range range) { tracer.scan(range, true); });
+    scanning_ns_ += (platform::now() - start).count();
   }
+  /// The time that those tasks have taken, if `workers` shared them evenly.
+  [[nodiscard]] Duration scanning_time(unsigned workers) const { return Duration(scanning_ns_) / workers; }
 
   /// Resumes the world, unless that is done.
   void end();
@@ -62,6 +66,8 @@ class Pause {
   std::uint32_t protection_keys_ = 0;
   std::span<const runtime::Root> roots_;
   Bytes root_bytes_ = 0;
+  /// The workers add to it.
+  mutable runtime::Relaxed<Duration::rep> scanning_ns_;
 };
 
 }  // namespace gleaner::collectors

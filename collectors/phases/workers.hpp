@@ -2,6 +2,8 @@
 // They are a help and never a need: the caller can finish any job alone, so a late or missing worker costs only speed.
 #pragma once
 
+#include <algorithm>
+
 #include <cstddef>
 
 #include "platform/function_ref.hpp"
@@ -14,6 +16,8 @@ inline constexpr unsigned kMostWorkers = 64;
 unsigned processors();
 /// How many threads may work in a pause, and between pauses. The caller counts as one.
 unsigned pause_workers();
+/// Of the threads that have allocated, counts those that can have run at the same time.
+inline unsigned count_allocating(unsigned threads) { return std::clamp(threads, 1U, processors()); }
 unsigned concurrent_workers();
 /// Call it outside any NoStop, and not as the collector.
 void start_workers();

@@ -16,6 +16,11 @@
 
 namespace gleaner::collectors {
 
+/// The rate at which `threads` have allocated `size` while they were `running`.
+inline double measure_rate(Bytes size, Duration running, unsigned threads) {
+  return std::min(in_bytes(size) / std::max(in_ns(running), 1.0), tuning::kMostBytesPerNs * threads);
+}
+
 /// A pause holds up all `threads`, so each of them adds its `worth`.
 inline Bytes best_room(const Goals& goals, Duration cost, double bytes_per_ns, Bytes worth, unsigned threads) {
   const double allocated_in_one_cost = std::max(in_ns(cost), 0.0) * bytes_per_ns;

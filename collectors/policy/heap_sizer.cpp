@@ -10,7 +10,7 @@ void HeapSizer::learn(const WholeSample& sample, Duration cost) {
   const Bytes grown = saturating_sub(sample.before + sample.growth, live_);
   const Duration running = sample.running - sample.pause - sample.waited / sample.threads;
   // A rise is followed at once, since too little room costs more than too much.
-  const double growth_per_ns = in_bytes(grown) / std::max(in_ns(running), 1000.0);
+  const double growth_per_ns = measure_rate(grown, running, sample.threads);
   growth_per_ns_ = std::max(growth_per_ns, (growth_per_ns + growth_per_ns_) / 2);
   threads_ = sample.threads;
 
@@ -48,8 +48,7 @@ Bytes HeapSizer::most_room(const Goals& goals) const {
 
 Bytes HeapSizer::room_at(const Goals& goals, double bytes_per_ns) const {
   if (goals.leaks_only || !goals.adaptive) return most_room(goals);
-  const Bytes best = best_room(goals, std::max(cost_, fixed_ + marking()), bytes_per_ns,
-                               std::max(tuning::kMemoryWorth, 2 * lasting_), threads_);
+  const Bytes best = best_room(goals, cost(), bytes_per_ns, std::max(tuning::kMemoryWorth, 2 * lasting_), threads_);
   const Bytes least = std::max(
       {scaled(lasting_, tuning::kLeastRoomShare), tuning::kLeastRoom, room_for_fixed_cost(fixed_, bytes_per_ns)});
   return std::min(std::max(best, least), most_room(goals));

@@ -23,14 +23,16 @@ class HeapSizer {
   /// What the last collection left in use, and the part of that which waits for destructors.
   [[nodiscard]] Bytes kept() const { return live_ + doomed_; }
   [[nodiscard]] Bytes doomed() const { return doomed_; }
-  /// The live bytes, without what a cycle kept only for being new.
-  [[nodiscard]] Bytes lasting() const { return lasting_; }
+  /// What a cycle kept only for being new, which is called floating garbage.
+  [[nodiscard]] Bytes floating() const { return live_ - lasting_; }
   /// Whether the last collection found the heap much larger than it has ever been.
   [[nodiscard]] bool is_building() const { return is_building_; }
 
   /// The number of collections in a row that found the live bytes neither much lower nor being built up.
   [[nodiscard]] unsigned unchanged() const { return unchanged_; }
 
+  /// What a collection costs the program, apart from the work on the dead.
+  [[nodiscard]] Duration cost() const { return std::max(cost_, fixed_ + marking()); }
   /// How long one pause would take to mark the live bytes.
   [[nodiscard]] Duration marking() const { return from_ns(marking_ns_per_byte_ * in_bytes(lasting_)); }
   /// The part of a pause that depends on the roots alone.

@@ -23,10 +23,12 @@ class GenerationChooser {
   /// `loss` is what another trial would cost, if it failed again.
   void give_up(Duration loss) {
     is_on_ = false;
-    debt_ = std::max(debt_, loss);
+    debt_ = loss_ = std::max(debt_, loss);
   }
   /// A collection of the whole heap has cost the program this much.
-  void note_whole_heap(Duration cost) { debt_ -= std::min(debt_, from_ns(in_ns(cost) * tuning::kTrialShare)); }
+  void note_whole_heap(Duration cost) {
+    debt_ -= std::min(debt_, std::max(from_ns(in_ns(cost) * tuning::kTrialShare), loss_ / tuning::kMostBetweenTrials));
+  }
   /// Turns generations on if it is time for another trial, or if they are `needed`.
   void reconsider(bool needed) {
     if (is_on_ || (debt_ > Duration{} && !needed)) return;
@@ -37,10 +39,10 @@ class GenerationChooser {
 
  private:
   bool is_on_ = true;
-  Duration balance_{}, debt_{};
+  Duration balance_{};
+  /// What the last trial lost, and the part of that which has yet to be made up for.
+  Duration loss_{}, debt_{};
 };
-
-inline constexpr std::array kCycleModes{Mode::incremental_update, Mode::late_protection, Mode::snapshot};
 
 class ModeChooser {
  public:
@@ -48,13 +50,11 @@ class ModeChooser {
   void learn(Mode mode, Duration cost, Duration in_one_pause) {
     const double relative = in_ns(cost) / std::max(in_ns(in_one_pause), 1.0);
     // The other modes look a little better each time, until one of them gets its trial.
-    for (const Mode other : kCycleModes) {
-      double& estimate = costs_[static_cast<unsigned>(other)];
-      estimate = other == mode ? relative : std::max(estimate - relative * tuning::kTrialShare, 0.0);
-    }
+    for (double& estimate : costs_) estimate = std::max(estimate - relative * tuning::kTrialShare, 0.0);
+    costs_[static_cast<unsigned>(mode)] = relative;
   }
   /// The program has outrun a cycle in this mode, so it cost all that a pause does, and more.
-  void note_failure(Mode mode) { costs_[static_cast<unsigned>(mode)] = 2 * std::ranges::max(costs_); }
+  void note_failure(Mode mode) { costs_[static_cast<unsigned>(mode)] = 2 * std::max(std::ranges::max(costs_), 1.0); }
 
   /// What the mode is expected to cost, in units of one pause.
   [[nodiscard]] double cost(Mode mode) const { return costs_[static_cast<unsigned>(mode)]; }
@@ -62,7 +62,7 @@ class ModeChooser {
  private:
   /// These are in the order of Mode. The first values decide which cycle is tried first, and how costly it must prove
   /// for the next to be tried.
-  std::array<double, 4> costs_{1, 0, 0.75, 1.5};
+  std::array<double, 4> costs_{1, 0, 0.75, 2};
 };
 
 }  // namespace gleaner::collectors

@@ -29,13 +29,13 @@ void Policy::weigh_generations(const YoungSample& sample) {
   // Objects that wait for destructors take twice the room, and are read twice more: by their trace, and when they run.
   const double doomed_share = in_bytes(sample.doomed) / in_bytes(sample.freed + 1);
   const double room = in_bytes(heap_.room_at(goals_, young_.bytes_per_ns())) / (1 + doomed_share);
-  const double gain_per_byte = in_ns(heap_.marking()) / room + tuning::kCacheGainNsPerByte * (1 + 2 * doomed_share);
+  const double gain_per_byte = in_ns(heap_.cost()) / room + tuning::kCacheGainNsPerByte * (1 + 2 * doomed_share);
   // Everything survives while a heap is being built, which says nothing of what comes next. Its writes do.
   const Duration tracing = heap_.is_building() ? Duration{} : sample.pause - sample.fixed - sample.for_dead;
   const Bytes freed = heap_.is_building() ? eden() : sample.freed;
   generations_.weigh(from_ns(gain_per_byte * in_bytes(freed)),
                      tracing + tuning::cost_of_faults(sample.faults) / sample.threads,
-                     std::max(heap_.marking(), goals_.max_pause) / 2);
+                     from_ns(in_ns(std::max(heap_.cost(), goals_.max_pause)) * tuning::kBearableLoss));
 }
 
 void Policy::after_young(const YoungSample& sample) {
@@ -67,14 +67,14 @@ void Policy::after_whole(const WholeSample& sample) {
           : sample.pause + (sample.waited + tuning::cost_of_faults(sample.faults)) / sample.threads + beside;
   heap_.learn(sample, std::max(cost - sample.for_dead, Duration{}));
   modes_.learn(sample.mode, cost, in_one_pause);
+  if (sample.mode != Mode::pause) last_cycle_ = sample.mode;
   generations_.note_whole_heap(cost);
 }
 
-std::array<Mode, kCycleModes.size()> Policy::cycles_by_cost() const {
-  std::array modes = kCycleModes;
-  // Young collections keep the pages protected anyway, and cannot run while a snapshot is marked.
-  if (!generational()) std::ranges::sort(modes, {}, [&](Mode mode) { return modes_.cost(mode); });
-  return modes;
+Mode Policy::tracked_mode() const {
+  // Young collections keep the pages protected anyway.
+  const bool is_late = !generational() && modes_.cost(Mode::late_protection) < modes_.cost(Mode::incremental_update);
+  return is_late ? Mode::late_protection : Mode::incremental_update;
 }
 
 bool Policy::prefers_cycle(const HeapState& heap) const {
@@ -86,39 +86,45 @@ bool Policy::prefers_cycle(const HeapState& heap) const {
   // A cycle's pauses scan the roots too, so it is no help where those are most of the work.
   if (pause < heap_.fixed() * 3 / 2) return false;
   // A cycle has two pauses of its own, so it cannot beat a very short one.
-  return pause > goals_.max_pause ||
-         (pause > goals_.max_pause / 4 && modes_.cost(cycles_by_cost()[0]) < modes_.cost(Mode::pause));
+  return pause > goals_.max_pause || (pause > goals_.max_pause / 4 && modes_.cost(last_cycle_) < 1);
 }
 
-Bytes Policy::goal_with(Bytes room) const {
-  const Bytes kept = heap_.kept();
-  // Without generations, all that is allocated between two collections may wait for destructors until the next.
-  if (!generational() && !goals_.leaks_only) room = std::max(saturating_sub(room, heap_.doomed()), room / 2);
-  const Bytes young = generational() ? eden() + survivor_space() : 0;
-  const Bytes wanted = young + std::max(heap_.lasting() + heap_.doomed() + room, kept + room / 2);
+/// What is in use when the next collection's room begins.
+Bytes Policy::floor() const { return heap_.kept() + (generational() ? eden() + survivor_space() : 0); }
+
+Bytes Policy::within_limits(Bytes line) const {
   // Near the limit this leaves room for fragmentation, but not so little that collections never end.
+  const Bytes kept = heap_.kept();
   const Bytes ceiling =
       std::max(goals_.max_heap - goals_.max_heap / 8, kept + std::max(kept / 16, tuning::kSmallestEden));
-  return std::min(std::max(wanted, goals_.min_heap), ceiling);
+  return std::min(std::max(line, goals_.min_heap), ceiling);
 }
+
+Bytes Policy::bound() const {
+  // What a cycle kept only for being new takes up room. So does what waits for destructors, unless young collections
+  // take it away.
+  const Bytes room = heap_.most_room(goals_);
+  const Bytes waiting = generational() || goals_.leaks_only ? 0 : heap_.doomed();
+  return within_limits(floor() + std::max(saturating_sub(room, heap_.floating() + waiting), room / 2));
+}
+
+Bytes Policy::heap_goal() const { return std::min(within_limits(floor() + heap_.room(goals_)), bound()); }
 
 Bytes Policy::cycle_start() const {
   const Bytes goal = heap_goal();
-  const Bytes young = generational() ? eden() + survivor_space() : 0;
-  const Bytes room = saturating_sub(goal, heap_.kept() + young);
+  const Bytes room = saturating_sub(goal, floor());
   if (goals_.start_occupancy != 0)
     return std::max(scaled(goal, goals_.start_occupancy / 100.0), goal - room + room / 16);
   // A heap that is being built gives a cycle little to free, and will go on growing whenever that starts.
   if (heap_.is_building()) return goal - room / 4;
-  return goal - std::clamp(saturating_sub(pacer_.runway(), young), room / 8, room * 3 / 4);
+  // The cycle should end by the bound, but one that starts too soon has little to free.
+  const Bytes runway = saturating_sub(pacer_.runway(), floor() - heap_.kept());
+  return std::clamp(saturating_sub(bound(), runway), goal - scaled(room, tuning::kMostRunwayShare), goal - room / 16);
 }
 
 Pacing Policy::pacing() const {
-  // The goal may be lower than this bound, to save memory that is cheap to save. Waits would not be cheap.
-  const Bytes most_room = heap_.most_room(goals_);
-  const Bytes bound = goal_with(most_room);
-  const Bytes overshoot = std::max(most_room, tuning::kLeastOvershoot);
-  const Bytes start = heap_.is_building() ? bound + overshoot / 2 : bound;
+  const Bytes overshoot = std::max(heap_.most_room(goals_), tuning::kLeastOvershoot);
+  const Bytes start = bound() + (heap_.is_building() ? overshoot / 2 : 0);
   return {start, start + overshoot, pacer_.predict_cycle(start), goals_.max_pause / 4};
 }
 

@@ -3,9 +3,13 @@
 // Four small parts learn from each collection, and know nothing of one another. This class draws their answers together
 // into the lines that a collector watches, which are all amounts of bytes in use:
 //
-//   kept        cycle_start       heap_goal         pacing start        failure_line
-//    |---------------|----------------|------------------|-------------------|
-//                    <---- runway ---->                  <---- overshoot ---->
+//   floor          cycle_start    heap_goal        bound                failure_line
+//    |------------------|------------|---------------|-----------------------|
+//    <------------- room ------------>               <-- allocators wait ---->
+//                       <---------- runway ---------->
+//
+// The floor is what the last collection kept, with the young generation. The room is what the square-root rule asks
+// for, and the bound is the most memory that we spend on saving time.
 //
 // tuning.hpp has every constant, and tests/unit/simulator_test.cpp runs the whole on made-up programs.
 #pragma once
@@ -48,12 +52,12 @@ class Policy {
 
   /// Whether a cycle is better than a pause. It always is if the pause would miss the goal.
   [[nodiscard]] bool prefers_cycle(const HeapState& heap) const;
-  /// The kinds of cycle, with the one that is expected to cost least first.
-  [[nodiscard]] std::array<Mode, kCycleModes.size()> cycles_by_cost() const;
+  /// The cheaper of the two kinds of cycle that need write tracking.
+  [[nodiscard]] Mode tracked_mode() const;
 
   [[nodiscard]] Bytes cycle_start() const;
-  /// The whole heap should have been collected by this occupancy.
-  [[nodiscard]] Bytes heap_goal() const { return goal_with(heap_.room(goals_)); }
+  /// A pause would collect the whole heap at this occupancy.
+  [[nodiscard]] Bytes heap_goal() const;
   [[nodiscard]] Pacing pacing() const;
   /// Past this, a cycle has fallen behind for good.
   [[nodiscard]] Bytes failure_line() const { return pacing().failure_line; }
@@ -65,7 +69,9 @@ class Policy {
   [[nodiscard]] unsigned fill_limit(bool scanned, Bytes in_blocks) const;
 
  private:
-  [[nodiscard]] Bytes goal_with(Bytes room) const;
+  [[nodiscard]] Bytes floor() const;
+  [[nodiscard]] Bytes bound() const;
+  [[nodiscard]] Bytes within_limits(Bytes line) const;
   void weigh_generations(const YoungSample& sample);
 
   Goals goals_;
@@ -74,6 +80,7 @@ class Policy {
   Pacer pacer_;
   GenerationChooser generations_;
   ModeChooser modes_;
+  Mode last_cycle_ = Mode::incremental_update;
 };
 
 }  // namespace gleaner::collectors

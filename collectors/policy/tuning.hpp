@@ -27,7 +27,7 @@ inline constexpr Bytes kSmallHeapRoom = 24_MiB;
 inline constexpr double kLeastRoomShare = 0.125;
 inline constexpr Bytes kLeastRoom = 4_MiB;
 /// The part of a pause that depends on the roots alone may take this share of the time, whatever memory that costs.
-inline constexpr double kMostFixedShare = 0.15;
+inline constexpr double kMostFixedShare = 0.2;
 /// A program that only leaks is left alone until it has grown by half, or by this much.
 inline constexpr Bytes kLeastLeakRoom = 20_MiB;
 
@@ -36,6 +36,9 @@ inline constexpr Bytes kLeastLeakRoom = 20_MiB;
 inline constexpr Bytes kFirstEden = 4_MiB, kSmallestEden = 512_KiB;
 /// Pauses vary by about half from one to the next, so eden is sized for this share of the pause goal.
 inline constexpr double kYoungPauseAim = 0.6;
+/// Measured: a young pause takes at most this long for each byte of eden. What it takes beyond that goes into old
+/// pages, which a smaller eden would not spare it.
+inline constexpr double kMostYoungNsPerByte = 0.8;
 /// A remark is tried once its pages are predicted to take this share of its time. The rest is for what they lead to.
 inline constexpr double kRemarkAim = 0.7;
 
@@ -47,9 +50,9 @@ inline Duration cost_of_faults(std::size_t count) { return kFaultCost * static_c
 /// Measured: what it saves to allocate from an eden that is in the cache, and not from memory.
 inline constexpr double kCacheGainNsPerByte = 0.04;
 /// Measured: marking beside the program takes cache and memory bandwidth from it, for this share of the marking time.
-inline constexpr double kInterference = 0.25;
-/// Measured: one worker searches roots for pointers at about this pace.
-inline constexpr double kRootScanNsPerByte = 0.2;
+inline constexpr double kInterference = 0.5;
+/// Measured: one thread fills memory at this pace at most. A higher rate comes from objects that it has not touched.
+inline constexpr double kMostBytesPerNs = 6;
 /// Until marking has been timed, it is taken to cost 8 ns for an object of 32 bytes.
 inline constexpr double kFirstMarkingNsPerByte = 0.25;
 
@@ -57,6 +60,10 @@ inline constexpr double kFirstMarkingNsPerByte = 0.25;
 
 /// Trials of a mode that lost before may add this share to the cost of collecting.
 inline constexpr double kTrialShare = 0.04;
+/// A program may change its habits, so a trial comes after this many collections of the whole heap at the latest.
+inline constexpr int kMostBetweenTrials = 32;
+/// Young collections are given up once they have lost this share of what a collection of the whole heap costs.
+inline constexpr double kBearableLoss = 1;
 /// Collections that look for old garbage while nothing is promoted may take this share of the time.
 inline constexpr double kPeriodicShare = 0.02;
 /// They come after this much allocation at the earliest, unless they are cheaper than that share.
@@ -70,6 +77,8 @@ inline constexpr Bytes kLeastMeasured = 2_MiB;
 
 /// A cycle starts early enough for the heap to grow by this many times what it grew during the last one.
 inline constexpr double kRunwayMargin = 1.25;
+/// But it leaves the program some of its room first: the runway takes this share at most.
+inline constexpr double kMostRunwayShare = 0.5;
 /// A cycle has failed once the heap passes its bound by its room again, or by this much if that is more.
 inline constexpr Bytes kLeastOvershoot = 64_MiB;
 /// At the failure line, allocators are slowed so that it would take them this many cycles to cover the overshoot.

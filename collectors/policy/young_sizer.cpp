@@ -31,7 +31,7 @@ void YoungSizer::resize_eden(const Goals& goals, const YoungSample& sample, Byte
                               room_for_fixed_cost(fixed, bytes_per_ns_));
   // Where the fixed part alone misses the goal, a tiny eden would only make such pauses frequent.
   const double variable_ns = std::max(in_ns(goals.max_pause) * tuning::kYoungPauseAim - in_ns(fixed), in_ns(fixed));
-  const Bytes fitting = from_bytes(variable_ns / std::max(ns_per_byte, 1e-6));
+  const Bytes fitting = from_bytes(variable_ns / std::clamp(ns_per_byte, 1e-6, tuning::kMostYoungNsPerByte));
   // The model is linear, and the heap is not, so eden moves by steps.
   eden_ = std::max(std::clamp((std::min(best, fitting) + eden) / 2, eden / 2, 2 * eden), tuning::kSmallestEden);
 }
@@ -49,7 +49,7 @@ void YoungSizer::choose_tenuring_age(const Goals& goals, const YoungSample& samp
 }
 
 void YoungSizer::learn(const Goals& goals, const YoungSample& sample, Bytes eden) {
-  const double rate = in_bytes(eden) / std::max(in_ns(sample.running), 1000.0);
+  const double rate = measure_rate(eden, sample.running, sample.threads);
   bytes_per_ns_ = bytes_per_ns_ == 0 ? rate : (bytes_per_ns_ + rate) / 2;
   choose_tenuring_age(goals, sample, eden);
   if (goals.adaptive && (goals.young_size == 0 || goals.throughput)) resize_eden(goals, sample, eden);

@@ -39,3 +39,6 @@ target_link_libraries(right_declaration PRIVATE gleaner_headers)
 
 gleaner_test_program(by_hand_tests SOURCES by_hand_test.cpp LIBRARIES gleaner)
 gleaner_test(by_hand COMMAND by_hand_tests)
+
+gleaner_test_program(workers_tests SOURCES workers_test.cpp LIBRARIES gleaner)
+gleaner_test(workers COMMAND workers_tests TRACKING)
