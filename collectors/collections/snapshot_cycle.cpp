@@ -47,6 +47,7 @@ void SnapshotCycle::tidy_up() {
 const char* SnapshotCycle::survey() {
   tidy_up();
   if (marks_.is_mapped()) return nullptr;  // The last cycle's child has yet to go.
+  block_pool::set_joining(false);          // That would copy the pages that the child shares.
   coverage_.survey();
   whole_heap_.event.end_phase("survey", false);
   step_ = Step::snapshot;

@@ -165,8 +165,9 @@ void HeapCollections::plan_chores() {
   const Bytes goal = policy_.heap_goal();
   const Bytes wanted = std::clamp(goals.leaks_only ? 0 : recent_peak_, goal + goal / 4, 2 * goal + 16_MiB);
   chores_.trim(is_idle ? 0 : saturating_sub(wanted, block_pool::bytes_in_use()) + 8_MiB);
-  chores_.join_pages(!whole_heap_.sample.has_protected && !is_idle && !goals.leaks_only &&
-                     runtime::options.max_pause == Duration{});
+  // Write tracking splits huge pages, and so does each write beside a snapshot, so the next such cycle would undo it.
+  chores_.join_pages(!whole_heap_.sample.has_protected && whole_heap_.sample.mode != Mode::snapshot && !is_idle &&
+                     !goals.leaks_only && runtime::options.max_pause == Duration{});
 }
 
 HeapCollections::Progress HeapCollections::sweep(const Limit& limit) {
