@@ -43,7 +43,7 @@ constinit Address next_unread;
 constinit RangeSet protected_ahead;
 constinit platform::OwnVector<Range> to_protect_ahead;
 constinit RangeSet written, candidates, listed_memory;  // Scratch.
-constinit unsigned settlings = 0;
+constinit unsigned protections = 0;
 constinit void* piece_copy = nullptr;
 
 void publish_areas() {
@@ -109,7 +109,7 @@ void list_candidates(std::span<const Root> roots) {
 }
 
 void update_hot_pages() {
-  if (++settlings % kHotPeriod == 0) hot.clear();
+  if (++protections % kHotPeriod == 0) hot.clear();
   rewritten_before.keep_only(rewritten);
   hot.add(rewritten_before);
   rewritten_before.assign(rewritten);

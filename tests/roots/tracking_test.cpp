@@ -37,7 +37,7 @@ class LargeRoots : public testing::Test {
     if (const char* failure = gleaner::platform::write_tracker::open()) GTEST_SKIP() << failure;
   }
 
-  static void fill_and_settle(char* area) {
+  static void fill_and_await_protection(char* area) {
     std::memset(area, 1, kAreaBytes);
     for (int round = 0; round < 100 && !is_write_protected(area + kAreaBytes / 2); ++round) collect_young();
     ASSERT_TRUE(is_write_protected(area + kAreaBytes / 2));
@@ -58,14 +58,14 @@ class LargeRoots : public testing::Test {
 TEST_F(LargeRoots, KeepYoungObjects) {
   const Mapped mapped(kAreaBytes);
   for (char* area : {static_area.data(), mapped.at()}) {
-    fill_and_settle(area);
+    fill_and_await_protection(area);
     expect_young_root(area + kAreaBytes / 2);
   }
 }
 
 TEST_F(LargeRoots, KeepYoungObjectsWhosePointersCrossPages) {
   const Mapped area(kAreaBytes);
-  fill_and_settle(area.at());
+  fill_and_await_protection(area.at());
   expect_young_root(area.at(kAreaBytes / 2 - 3));
 }
 
@@ -87,7 +87,7 @@ TEST_F(LargeRoots, ThatAreNewAndVastAreReadByACycleAndThenTracked) {
 
 TEST_F(LargeRoots, SeeWhatTheKernelWrites) {
   const Mapped area(kAreaBytes);
-  fill_and_settle(area.at());
+  fill_and_await_protection(area.at());
   std::array<int, 2> ends{};
   ASSERT_EQ(pipe(ends.data()), 0);
   const Probe probe;
@@ -103,7 +103,7 @@ TEST_F(LargeRoots, SeeWhatTheKernelWrites) {
 
 TEST_F(LargeRoots, MayBeReplacedReleasedAndProtected) {
   const Mapped area(kAreaBytes);
-  fill_and_settle(area.at());
+  fill_and_await_protection(area.at());
   ASSERT_EQ(madvise(area.at(kPage), kPage, MADV_DONTNEED), 0);
   expect_young_root(area.at(kPage));
   ASSERT_NE(mmap(area.at(8 * kPage), kPage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0),
@@ -122,7 +122,7 @@ TEST_F(LargeRoots, MayBeRemappedTogetherWithANeighbour) {
   const Mapped elsewhere(3 * kAreaBytes);
   // The second half joins the first only after that is tracked, which would keep them two mappings.
   ASSERT_EQ(mprotect(area.at(kAreaBytes), kAreaBytes, PROT_NONE), 0);
-  fill_and_settle(area.at());
+  fill_and_await_protection(area.at());
   area.protect(PROT_READ | PROT_WRITE);
   const Probe probe;
   probe.store_in(area.at(kAreaBytes / 2));
@@ -139,7 +139,7 @@ TEST_F(LargeRoots, MayBeRemappedAfterTheyWereCommittedInSteps) {
   auto* area = static_cast<char*>(mmap(nullptr, 4 * kAreaBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
   for (const std::size_t step : {0, 1}) {
     ASSERT_EQ(mprotect(area + step * kAreaBytes, kAreaBytes, PROT_READ | PROT_WRITE), 0);
-    fill_and_settle(area + step * kAreaBytes);
+    fill_and_await_protection(area + step * kAreaBytes);
   }
   const Probe probe;
   probe.store_in(area + kAreaBytes - 3);
@@ -163,7 +163,7 @@ TEST_F(LargeRoots, MayBeRemappedAfterTheyWereCommittedInSteps) {
 
 TEST_F(LargeRoots, MayBeRegisteredWithTheProgramsOwnUserfaultfd) {
   const Mapped area(kAreaBytes);
-  fill_and_settle(area.at());
+  fill_and_await_protection(area.at());
   const auto faults = static_cast<int>(syscall(SYS_userfaultfd, O_CLOEXEC | UFFD_USER_MODE_ONLY));
   uffdio_api handshake{UFFD_API, 0, 0};
   ASSERT_EQ(ioctl(faults, UFFDIO_API, &handshake), 0);
@@ -194,7 +194,7 @@ struct Sealed {
 TEST_F(LargeRoots, KeepOldObjectsThatMoveAboutDuringConcurrentCycles) {
   constexpr std::size_t kSlots = kAreaBytes / kPage;
   const Mapped area(kAreaBytes);
-  fill_and_settle(area.at());
+  fill_and_await_protection(area.at());
   auto** in_heap = gleaner::gc_new_array<Sealed*>(kSlots);
   const auto slot = [&](std::size_t index) -> Sealed*& {
     return index < kSlots ? *reinterpret_cast<Sealed**>(area.at(index * kPage)) : in_heap[index - kSlots];
