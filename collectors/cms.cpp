@@ -37,8 +37,8 @@ class Cms final : public Collector {
     collections_.young({"ParNew", cause, Workers::all});
   }
 
-  /// A small heap is marked in less time than a cycle's own pauses would take.
-  [[nodiscard]] bool prefers_cycle(const HeapState& heap) const override { return policy_.prefers_cycle(heap); }
+  /// A small heap is marked in less time than a cycle would cost, so the policy may still choose a pause.
+  [[nodiscard]] bool is_concurrent() const override { return true; }
 
   bool start_cycle(const char* cause) override { return start_cheapest_cycle({"CMS", cause, "remark"}); }
 

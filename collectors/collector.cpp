@@ -10,7 +10,8 @@ void Collector::on_growth(const HeapState& heap) {
 }
 
 Bytes Collector::old_trigger(const HeapState& heap) const {
-  return prefers_cycle(heap) ? policy_.cycle_start() : policy_.heap_goal();
+  if (prefers_cycle(heap)) return policy_.cycle_start();
+  return is_concurrent() && heap.cycle_is_possible ? policy_.pause_start() : policy_.heap_goal();
 }
 
 const char* Collector::why_old_is_due(const HeapState& heap) const {

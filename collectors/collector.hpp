@@ -26,8 +26,12 @@ class Collector {
   /// A cycle has marked the heap, and the sweep after it has ended.
   virtual void on_cycle_end(const HeapState& /*heap*/) {}
 
+  /// Whether this collector has cycles at all. If so, it keeps its full pauses short.
+  [[nodiscard]] virtual bool is_concurrent() const { return false; }
   /// Whether the whole heap's next collection should be a cycle.
-  [[nodiscard]] virtual bool prefers_cycle(const HeapState& /*heap*/) const { return false; }
+  [[nodiscard]] virtual bool prefers_cycle(const HeapState& heap) const {
+    return is_concurrent() && policy_.prefers_cycle(heap);
+  }
   /// A young collection is due once this much has been allocated since the last collection.
   [[nodiscard]] virtual Bytes eden(const HeapState& /*heap*/) const { return policy_.eden(); }
   /// A collection of the whole heap is due at this occupancy.

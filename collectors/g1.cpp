@@ -41,6 +41,8 @@ class G1 final : public Collector {
     collections_.mixed({"G1 Mixed", cause, Workers::all, true}, policy_.goals().max_pause * 2 / 3);
   }
 
+  [[nodiscard]] bool is_concurrent() const override { return true; }
+
   /// Stage 2. Candidates come only from a cycle, so where objects may move, even a small heap gets one.
   [[nodiscard]] bool prefers_cycle(const HeapState& heap) const override {
     return policy_.prefers_cycle(heap) || (heap.cycle_is_possible && heap.may_move);

@@ -17,6 +17,7 @@ using runtime::ledger;
 Event& WholeHeap::begin(EventKind kind, const char* name, const char* cause) {
   sample = {};
   waited = Duration{};
+  allocated_at_start = ledger.allocated_bytes;
   return event = Event(kind, name, cause);
 }
 
@@ -30,6 +31,7 @@ void WholeHeap::end_trace(const Pause& pause, bool exact) {
   sweeping = true;
   is_swept = false;
   sample.growth = event.kind == EventKind::cycle ? saturating_sub(ledger.used(), event.before) : 0;
+  sample.allocated = saturating_sub(ledger.allocated_bytes, allocated_at_start);
   sample.length = platform::now() - event.start;
   sample.waited = waited.exchange({});
   sample.root_bytes = pause.root_bytes();
@@ -66,6 +68,9 @@ bool WholeHeap::sweep(const Limit& limit) {
   sample.freed = totals.freed;
   ledger.live_bytes = swapper::amend(sample);
   sample.pause = event.total_pause;
+  // Where much of the garbage has destructors, their thread keeps a processor busy too.
+  const unsigned busy = std::min(sample.threads + (totals.doomed > totals.freed / 4 ? 1 : 0), processors());
+  sample.crowding = static_cast<double>(saturating_sub(busy + concurrent_workers(), processors())) / busy;
   const Instant now = platform::now();
   sample.running = now - std::exchange(last_end, now);
   policy.after_whole(sample);

@@ -35,6 +35,7 @@ struct WholeHeap {
   /// makes the cycle look cheaper.
   runtime::Relaxed<Duration> waited;
   Instant last_end;
+  Bytes allocated_at_start = 0;
   /// The first is true until the policy has been told. The second is true once every block has been swept.
   bool sweeping = false, is_swept = false;
   /// An abandoned cycle has left marks.

@@ -52,7 +52,8 @@ void scan_old_objects(Tracer& tracer, Pages pages) {
     tracer.scan(Pages{pages.block, part}, kOldObjects);
     if (tracer.flush() || (pins_around && may_pin_young({pages.block, part}))) remembered |= part;
   };
-  if (is_allocated_in(pages.block)) {
+  // Pages that stay unprotected come again in the next pause, so it gains nothing to tell them apart.
+  if (!cards::was_protected(pages.block)) {
     scan(pages.cards);
   } else {
     for (unsigned rest = pages.cards; rest != 0; rest &= rest - 1) scan(static_cast<Cards>(rest & -rest));

@@ -49,7 +49,7 @@ void on_fresh_memory() {
 static constinit Relaxed<unsigned> waiting_threads;
 
 static void pace_and_collect(Bytes upcoming) {
-  if (ledger.used() + upcoming >= ledger.pacing_trigger) {
+  if (ledger.weight() + upcoming >= ledger.pacing_trigger) {
     if (!background::is_running())
       background::start_threads_if_needed();  // A child that was forked during a cycle has nobody to wait for.
     const Duration delay = scheduler.delay(std::max(upcoming, 64_KiB), waiting_threads + 1);

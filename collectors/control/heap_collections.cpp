@@ -172,7 +172,7 @@ void HeapCollections::plan_chores() {
 
 HeapCollections::Progress HeapCollections::sweep(const Limit& limit) {
   if (!whole_heap_.sweeping || !whole_heap_.sweep(limit)) return Progress::some;
-  used_after_ = std::min(ledger.used() + ledger.extra_weight, whole_heap_.sample.live + whole_heap_.sample.doomed);
+  used_after_ = std::min(ledger.weight(), whole_heap_.sample.live + whole_heap_.sample.doomed);
   plan_chores();
   return whole_heap_.event.kind == EventKind::cycle ? Progress::cycle_ended : Progress::some;
 }

@@ -39,6 +39,7 @@ Goals Scheduler::make_goals() const {
       .survivor_ratio = options.survivor_ratio,
       .max_tenuring = options.max_tenuring,
       .max_pause = loan_length_ != Duration{} ? std::min(runtime::pause_goal(), loan_length_) : runtime::pause_goal(),
+      .is_pause_strict = options.max_pause != Duration{} || loan_length_ != Duration{},
       .time_ratio = options.time_ratio,
       .adaptive = options.adaptive,
       .start_occupancy = options.start_occupancy,
@@ -104,8 +105,9 @@ void Scheduler::set_triggers() {
   const bool sweeping = collections_.is_sweeping();
   if (block_pool::bytes_in_use() < ledger.collected_limit / 4 * 3) soft_retry_at_ = 0;
   // Allocators go on meanwhile. Reading this first makes the trigger err on the early side.
-  const Bytes used = ledger.used() + ledger.extra_weight;
-  Bytes trigger = used + std::min(room_until_collection(state()), room_for_soft_targets());
+  const Bytes used = ledger.weight();
+  const HeapState heap = state();
+  Bytes trigger = used + std::min(room_until_collection(heap), room_for_soft_targets());
   if (is_behind_) trigger = look_in_at_;
   if (sweeping || !has_anything_to_collect()) trigger = kUnlimited;
   // Under an embedder a cycle's pauses are taken by an allocator. So a program with one thread is never signalled.
@@ -119,11 +121,12 @@ void Scheduler::set_triggers() {
 
   outrun_ = cycle != nullptr && cycle->is_outrun();
   const Pacing pacing = policy_.pacing();
-  pacing_start_ = pacing.start;
-  failure_line_ = pacing.failure_line;
+  // The policy's lines are occupancies, and allocators know only the ledger's weight.
+  pacing_start_ = saturating_sub(pacing.start + used, heap.occupancy);
+  pacing_ramp_ = pacing.ramp;
   cycle_length_ = pacing.cycle;
   longest_wait_ = pacing.longest_wait;
-  ledger.pacing_trigger = outrun_ ? 0 : cycle != nullptr ? pacing.start : kUnlimited;
+  ledger.pacing_trigger = outrun_ ? 0 : cycle != nullptr ? Bytes{pacing_start_} : kUnlimited;
 
   for (const unsigned half : {0U, 1U})
     ledger.fill_limits[half] = policy_.fill_limit(half == 0, collections_.recent_blocks());
@@ -134,8 +137,8 @@ void Scheduler::set_triggers() {
 Duration Scheduler::delay(Bytes bytes, unsigned threads) const {
   // The cycle may be waiting for the program's leave to pause, so the program must not wait for the cycle.
   if (gate_.is_held() || gate_.wait_for_loan() != Duration{}) return {};
-  const Pacing pacing{pacing_start_, failure_line_, cycle_length_, longest_wait_};
-  return std::max(pacing.delay(ledger.used(), bytes, threads), outrun_ ? pacing.longest_wait / 4 : Duration{});
+  const Pacing pacing{pacing_start_, pacing_ramp_, cycle_length_, longest_wait_};
+  return std::max(pacing.delay(ledger.weight(), bytes, threads), outrun_ ? pacing.longest_wait / 4 : Duration{});
 }
 
 /// A program that lends time gets its pauses then, unless the heap grows too far before the next loan.
@@ -257,7 +260,7 @@ void Scheduler::on_growth(Bytes upcoming, bool background) {
     });
     is_behind_ = !was_allowed || (may_collect() && collector_->why_old_is_due(heap()) != nullptr);
   }
-  look_in_at_ = ledger.used() + ledger.extra_weight + kLookIn;
+  look_in_at_ = ledger.weight() + kLookIn;
   sweep({platform::now() + kShareOfWork});
   noise_unknown_ = false;
   set_triggers();

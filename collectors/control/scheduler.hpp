@@ -95,7 +95,7 @@ class Scheduler {
 
   /// delay() reads these without the lock. A mix of old and new values gives one wrong delay, which is still bounded.
   runtime::Relaxed<bool> outrun_;
-  runtime::Relaxed<Bytes> pacing_start_, failure_line_ = 1;
+  runtime::Relaxed<Bytes> pacing_start_, pacing_ramp_ = 1;
   runtime::Relaxed<Duration> cycle_length_, longest_wait_;
 };
 

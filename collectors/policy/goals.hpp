@@ -17,6 +17,8 @@ struct Goals {
   unsigned survivor_ratio = 8;
   unsigned max_tenuring = 15;
   Duration max_pause = std::chrono::milliseconds(5);
+  /// The program has asked for that goal, so no saving of time makes up for missing it.
+  bool is_pause_strict = false;
   unsigned time_ratio = 19;
   /// Without this, sizes follow from the options and the live bytes alone, and no mode is given up.
   bool adaptive = true;
@@ -86,9 +88,11 @@ struct WholeSample {
 
   // The rest is for cycles only.
 
-  /// How long marking took, and by how much the heap grew meanwhile.
+  /// How long marking took, by how much the heap grew meanwhile, and how much was allocated.
   Duration length{};
-  Bytes growth = 0;
+  Bytes growth = 0, allocated = 0;
+  /// The share of the program's processors that its workers took, for want of idle ones.
+  double crowding = 0;
   /// What it had marked before precleaning. The rest of `live` is mostly objects that were new, and that soon die.
   Bytes first_marked = 0;
   /// What it cost the program beside its pauses: writes to protected pages, and waits for the marker.

@@ -15,9 +15,10 @@ void HeapSizer::learn(const WholeSample& sample, Duration cost) {
   threads_ = sample.threads;
 
   const Bytes lasting_before = lasting_;
-  // A snapshot's trace is complete. The first trace of incremental update may have missed much that lasts.
-  const Bytes least = sample.mode == Mode::snapshot ? 0 : sample.live / 2;
-  lasting_ = sample.mode == Mode::pause ? sample.live : std::clamp(sample.first_marked, least, sample.live);
+  // A cycle's first trace may miss what the program moves meanwhile, and its last keeps much that is merely new.
+  lasting_ = sample.mode == Mode::pause
+                 ? sample.live
+                 : std::clamp(sample.first_marked, saturating_sub(sample.live, sample.allocated), sample.live);
   // A cycle that follows a queue marks all that is added to it meanwhile, and more room would only add more.
   if (sample.narrow) lasting_ = std::min(lasting_, std::max(saturating_sub(sample.live, sample.growth), lasting_ / 4));
   is_building_ = lasting_ > most_live_ + std::max(scaled(most_live_, tuning::kBuildingShare), tuning::kLeastMeasured);
@@ -25,13 +26,13 @@ void HeapSizer::learn(const WholeSample& sample, Duration cost) {
   live_ = sample.live;
   doomed_ = sample.doomed;
   root_bytes_ = sample.root_bytes;
-  occupancy_before_ = sample.before;
 
   if (lasting_ >= tuning::kLeastMeasured) marking_ns_per_byte_ = in_ns(sample.marking) / in_bytes(lasting_);
   cost_ = cost;
   // A busy machine stretches single pauses, so of the last two, the shorter counts.
   fixed_ = std::min(sample.fixed, std::exchange(last_fixed_, sample.fixed));
-  for_dead_ = sample.for_dead;
+  const Bytes garbage = std::max(sample.freed, sample.doomed);
+  if (garbage >= tuning::kLeastMeasured) dead_ns_per_byte_ = in_ns(sample.for_dead) / in_bytes(garbage);
   fruitless_ = sample.freed + sample.doomed < 1_MiB ? fruitless_ + 1 : 0;
   unchanged_ = lasting_ > lasting_before - lasting_before / 16 && !is_building_ ? unchanged_ + 1 : 0;
 }
@@ -54,9 +55,14 @@ Bytes HeapSizer::room_at(const Goals& goals, double bytes_per_ns) const {
   return std::min(std::max(best, least), most_room(goals));
 }
 
-Duration HeapSizer::predict_pause(Bytes occupancy) const {
-  const Bytes live = is_building_ ? occupancy : lasting_ + saturating_sub(occupancy, occupancy_before_);
-  return fixed_ + for_dead_ + from_ns(marking_ns_per_byte_ * in_bytes(live));
+Duration HeapSizer::predict_pause(Bytes growth) const {
+  const Bytes live = lasting_ + (is_building_ ? growth : 0);
+  return fixed_ + from_ns(marking_ns_per_byte_ * in_bytes(live) + dead_ns_per_byte_ * in_bytes(floating() + growth));
+}
+
+Bytes HeapSizer::growth_within(Duration pause) const {
+  const double ns_per_byte = dead_ns_per_byte_ + (is_building_ ? marking_ns_per_byte_ : 0);
+  return from_bytes(in_ns(pause - predict_pause(0)) / std::max(ns_per_byte, 1e-6));
 }
 
 }  // namespace gleaner::collectors

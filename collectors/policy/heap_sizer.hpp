@@ -37,17 +37,17 @@ class HeapSizer {
   [[nodiscard]] Duration marking() const { return from_ns(marking_ns_per_byte_ * in_bytes(lasting_)); }
   /// The part of a pause that depends on the roots alone.
   [[nodiscard]] Duration fixed() const { return fixed_; }
-  /// How long a full pause would take at this occupancy. Growth beyond the last collection's is taken to be alive.
-  [[nodiscard]] Duration predict_pause(Bytes occupancy) const;
+  /// How long a full pause would take once the heap has grown by this much, and the converse.
+  [[nodiscard]] Duration predict_pause(Bytes growth) const;
+  [[nodiscard]] Bytes growth_within(Duration pause) const;
 
  private:
   Bytes live_ = 0, doomed_ = 0, lasting_ = 0, most_live_ = 0, root_bytes_ = 0;
-  Bytes occupancy_before_ = 0;
   bool is_building_ = true;
   unsigned threads_ = 1;
   double growth_per_ns_ = 0;
-  double marking_ns_per_byte_ = tuning::kFirstMarkingNsPerByte;
-  Duration cost_{}, fixed_{}, last_fixed_ = Duration::max(), for_dead_{};
+  double marking_ns_per_byte_ = tuning::kFirstMarkingNsPerByte, dead_ns_per_byte_ = 0;
+  Duration cost_{}, fixed_{}, last_fixed_ = Duration::max();
   /// The number of collections in a row that freed next to nothing.
   unsigned fruitless_ = 0;
   unsigned unchanged_ = 0;

@@ -6,18 +6,17 @@
 
 namespace gleaner::collectors {
 
-/// The waits during one cycle. They rise from nothing at `start` to their most at `failure_line`.
+/// The waits during one cycle. They rise from nothing at `start`, steeply enough for the cycle to end within `ramp`.
 struct Pacing {
-  Bytes start = 0, failure_line = 1;
+  Bytes start = 0, ramp = 1;
   /// How long the cycle is expected to take.
   Duration cycle{};
   Duration longest_wait{};
 
   /// How long a thread waits before it allocates `bytes`. The `threads` that are waiting share one rate.
   [[nodiscard]] Duration delay(Bytes occupancy, Bytes bytes, unsigned threads) const {
-    const double overshoot = in_bytes(saturating_sub(failure_line, start) + 1);
-    const double behind = std::min(in_bytes(saturating_sub(occupancy, start)) / overshoot, 1.0);
-    const double ns_per_byte = behind * tuning::kPacingStrength * in_ns(cycle) / overshoot;
+    const double behind = in_bytes(saturating_sub(occupancy, start)) / in_bytes(ramp);
+    const double ns_per_byte = behind * tuning::kPacingStrength * in_ns(cycle) / in_bytes(ramp);
     // A large object takes the program long to fill, so a wait in proportion is no new kind of stall.
     const double most = in_ns(longest_wait) * std::max(in_bytes(bytes) / in_bytes(2_MiB), 1.0);
     return from_ns(std::min(ns_per_byte * in_bytes(bytes) * threads, most));
@@ -29,16 +28,20 @@ class Pacer {
   void learn(const WholeSample& sample) {
     // A rise is followed at once, and a fall slowly, since a cycle that starts late makes the program wait.
     runway_ = std::max(scaled(sample.growth, tuning::kRunwayMargin), runway_ - runway_ / 4);
+    is_crowded_ = sample.crowding > 0;
     if (sample.mode != Mode::pause && sample.before >= tuning::kLeastMeasured)
       ns_per_byte_ = in_ns(sample.length) / in_bytes(sample.before);
   }
 
   /// By how much the heap is expected to grow during a cycle.
   [[nodiscard]] Bytes runway() const { return runway_; }
+  /// Whether the program leaves the marker no processor. It then loses little by waiting.
+  [[nodiscard]] bool is_crowded() const { return is_crowded_; }
   [[nodiscard]] Duration predict_cycle(Bytes occupancy) const { return from_ns(ns_per_byte_ * in_bytes(occupancy)); }
 
  private:
   Bytes runway_ = 0;
+  bool is_crowded_ = false;
   /// A cycle's length, over the bytes in use at its start. It has fewer workers than a pause.
   double ns_per_byte_ = 2 * tuning::kFirstMarkingNsPerByte;
 };

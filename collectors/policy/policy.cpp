@@ -59,8 +59,8 @@ bool Policy::try_generations() {
 void Policy::after_whole(const WholeSample& sample) {
   pacer_.learn(sample);
   const Duration in_one_pause = sample.fixed + sample.marking + sample.for_dead;
-  // A pause would have left the other processors idle if the work was narrow.
-  const Duration beside = from_ns(in_ns(sample.marking) * (sample.narrow ? 0 : tuning::kInterference));
+  const Duration beside = from_ns(in_ns(std::max(sample.length - sample.pause, Duration{})) *
+                                  std::max(sample.crowding, tuning::kInterference));
   const Duration cost =
       sample.mode == Mode::pause
           ? in_one_pause
@@ -77,17 +77,27 @@ Mode Policy::tracked_mode() const {
   return is_late ? Mode::late_protection : Mode::incremental_update;
 }
 
+Duration Policy::longest_full_pause() const {
+  // A program that only leaks is collected seldom, and is spared write tracking while its pauses are short.
+  if (goals_.leaks_only) return 2 * goals_.max_pause;
+  // A cycle has two pauses of its own, so it cannot beat a very short one, nor one whose work is mostly for the roots.
+  const double cost = modes_.cost(last_cycle_);
+  const double share = cost < 1 ? 0.25 : goals_.is_pause_strict ? 1 : std::min(cost, tuning::kMostPauseExcess);
+  return std::max(from_ns(in_ns(goals_.max_pause) * share), heap_.fixed() * 3 / 2);
+}
+
 bool Policy::prefers_cycle(const HeapState& heap) const {
   if (!heap.cycle_is_possible) return false;
   if (goals_.start_occupancy != 0 || heap.has_vast_roots) return true;
-  // A program that only leaks is collected seldom, and is spared write tracking while its pauses are short.
-  const Duration pause = heap_.predict_pause(std::max(heap.occupancy, heap_goal()));
-  if (goals_.leaks_only) return pause > 2 * goals_.max_pause;
-  // A cycle's pauses scan the roots too, so it is no help where those are most of the work.
-  if (pause < heap_.fixed() * 3 / 2) return false;
-  // A cycle has two pauses of its own, so it cannot beat a very short one.
-  return pause > goals_.max_pause || (pause > goals_.max_pause / 4 && modes_.cost(last_cycle_) < 1);
+  // Less room makes a pause shorter, but more frequent, so it may be cut only as far as cycles would cost as much.
+  const Bytes room = saturating_sub(heap_goal(), floor());
+  const Bytes least = scaled(room, 1 / std::clamp(modes_.cost(last_cycle_), 1.0, tuning::kMostRoomCut));
+  // Allocators pass a trigger by a little before the collector hears of it, which must not change its mind.
+  const Bytes growth = saturating_sub(heap.occupancy, floor() + room / 8);
+  return heap_.growth_within(longest_full_pause()) < std::max(least, growth);
 }
+
+Bytes Policy::pause_start() const { return std::min(heap_goal(), floor() + heap_.growth_within(longest_full_pause())); }
 
 /// What is in use when the next collection's room begins.
 Bytes Policy::floor() const { return heap_.kept() + (generational() ? eden() + survivor_space() : 0); }
@@ -122,15 +132,17 @@ Bytes Policy::cycle_start() const {
   return std::clamp(saturating_sub(bound(), runway), goal - scaled(room, tuning::kMostRunwayShare), goal - room / 16);
 }
 
+Bytes Policy::overshoot() const { return std::max(heap_.most_room(goals_), tuning::kLeastOvershoot); }
+
 Pacing Policy::pacing() const {
-  const Bytes overshoot = std::max(heap_.most_room(goals_), tuning::kLeastOvershoot);
-  const Bytes start = bound() + (heap_.is_building() ? overshoot / 2 : 0);
-  return {start, start + overshoot, pacer_.predict_cycle(start), goals_.max_pause / 4};
+  const Bytes ramp = pacer_.is_crowded() ? heap_.most_room(goals_) : overshoot();
+  const Bytes start = bound() + (heap_.is_building() ? ramp / 2 : 0);
+  return {start, ramp, pacer_.predict_cycle(start), goals_.max_pause / 4};
 }
 
 Bytes Policy::patience() const {
   // A heap that has just changed is likely to change again, so the wait doubles from a short one.
-  const double affordable = in_ns(heap_.predict_pause(heap_goal())) / tuning::kPeriodicShare * young_.bytes_per_ns();
+  const double affordable = in_ns(heap_.predict_pause(0)) / tuning::kPeriodicShare * young_.bytes_per_ns();
   const double goal = in_bytes(heap_goal());
   const double doubled =
       std::max(4 * goal, in_bytes(tuning::kLeastPatience)) * (1U << std::min(heap_.unchanged(), 20U));

@@ -50,17 +50,19 @@ class Policy {
   [[nodiscard]] Bytes survivor_space() const { return eden() / std::max(goals_.survivor_ratio, 1U); }
   [[nodiscard]] unsigned tenuring_age() const { return young_.tenuring_age(); }
 
-  /// Whether a cycle is better than a pause. It always is if the pause would miss the goal.
+  /// Whether a cycle is better than a pause. It always is if the pause would miss the goal by far.
   [[nodiscard]] bool prefers_cycle(const HeapState& heap) const;
   /// The cheaper of the two kinds of cycle that need write tracking.
   [[nodiscard]] Mode tracked_mode() const;
 
+  /// Where cycles are possible, one of these two is the next trigger, as prefers_cycle() says.
   [[nodiscard]] Bytes cycle_start() const;
+  [[nodiscard]] Bytes pause_start() const;
   /// A pause would collect the whole heap at this occupancy.
   [[nodiscard]] Bytes heap_goal() const;
   [[nodiscard]] Pacing pacing() const;
   /// Past this, a cycle has fallen behind for good.
-  [[nodiscard]] Bytes failure_line() const { return pacing().failure_line; }
+  [[nodiscard]] Bytes failure_line() const { return pacing().start + overshoot(); }
   /// Old objects also die while nothing is promoted, so the whole heap is collected after this much allocation.
   [[nodiscard]] Bytes patience() const;
 
@@ -69,8 +71,10 @@ class Policy {
   [[nodiscard]] unsigned fill_limit(bool scanned, Bytes in_blocks) const;
 
  private:
+  [[nodiscard]] Duration longest_full_pause() const;
   [[nodiscard]] Bytes floor() const;
   [[nodiscard]] Bytes bound() const;
+  [[nodiscard]] Bytes overshoot() const;
   [[nodiscard]] Bytes within_limits(Bytes line) const;
   void weigh_generations(const YoungSample& sample);
 

@@ -49,12 +49,21 @@ inline constexpr Duration kFaultCost = std::chrono::nanoseconds(1500);
 inline Duration cost_of_faults(std::size_t count) { return kFaultCost * static_cast<Duration::rep>(count); }
 /// Measured: what it saves to allocate from an eden that is in the cache, and not from memory.
 inline constexpr double kCacheGainNsPerByte = 0.04;
-/// Measured: marking beside the program takes cache and memory bandwidth from it, for this share of the marking time.
-inline constexpr double kInterference = 0.5;
+/// Measured: marking beside the program takes cache and memory bandwidth from it, for this share of its length.
+inline constexpr double kInterference = 0.15;
 /// Measured: one thread fills memory at this pace at most. A higher rate comes from objects that it has not touched.
 inline constexpr double kMostBytesPerNs = 6;
 /// Until marking has been timed, it is taken to cost 8 ns for an object of 32 bytes.
 inline constexpr double kFirstMarkingNsPerByte = 0.25;
+
+// Full pauses in place of cycles.
+
+/// Unless the program has set the pause goal, a pause may pass it by the factor that a cycle would cost more, up to
+/// this. Measured: on a heap that small, cycles take two to three times as long, and their own stalls are hardly
+/// shorter.
+inline constexpr double kMostPauseExcess = 2;
+/// To make such a pause fit, the room may be cut by this factor at most.
+inline constexpr double kMostRoomCut = 2;
 
 // How the policy learns.
 
@@ -81,7 +90,7 @@ inline constexpr double kRunwayMargin = 1.25;
 inline constexpr double kMostRunwayShare = 0.5;
 /// A cycle has failed once the heap passes its bound by its room again, or by this much if that is more.
 inline constexpr Bytes kLeastOvershoot = 64_MiB;
-/// At the failure line, allocators are slowed so that it would take them this many cycles to cover the overshoot.
+/// At the end of the ramp, allocators are slowed so that it would take them this many cycles to cover it.
 inline constexpr double kPacingStrength = 12;
 
 }  // namespace gleaner::collectors::tuning

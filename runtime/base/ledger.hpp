@@ -20,7 +20,7 @@ struct Ledger {
   /// Counts toward `used_trigger`, since the last collection: references made, and collected slots that were freed by
   /// hand and that only a sweep makes usable.
   Relaxed<Bytes> extra_weight;
-  /// The collector wants to act once used() or `allocated_bytes` reaches these.
+  /// The collector wants to act once weight() or `allocated_bytes` reaches these.
   Relaxed<Bytes> used_trigger = kUnlimited;
   Relaxed<Bytes> allocated_trigger = kUnlimited;
   /// Makes the collector act whatever the triggers say. Only the holder of the collector lock writes those, so others
@@ -62,13 +62,15 @@ struct Ledger {
   Relaxed<Bytes> swapped_bytes;
 
   [[nodiscard]] Bytes used() const { return used_bytes < kUnlimited ? Bytes{used_bytes} : 0; }
+  /// What `used_trigger` and `pacing_trigger` are compared with.
+  [[nodiscard]] Bytes weight() const { return used() + extra_weight; }
   void add_reclaimed(Bytes size) {
     Bytes unused = 0;
     if (unused_in_runs != 0) unused_in_runs.update([&](Bytes left) { return left - (unused = std::min(left, size)); });
     reclaimed_bytes += size - unused;
   }
   [[nodiscard]] bool is_due(Bytes upcoming) const {
-    return look_again.load(std::memory_order_relaxed) || used() + extra_weight + upcoming >= used_trigger ||
+    return look_again.load(std::memory_order_relaxed) || weight() + upcoming >= used_trigger ||
            allocated_bytes + upcoming >= allocated_trigger;
   }
 };

@@ -56,7 +56,7 @@ constexpr std::array kTable{
     row<&Options::concurrent_workers>({"concurrent_workers", count,
         "Threads that work between pauses", "ParallelCMSThreads", 1, 64, "auto"}),
     row<&Options::max_pause>({"max_pause", duration,
-        "Goal for the length of a pause; auto is 5ms",
+        "Goal for the length of a pause; auto aims at 5ms, and takes up to 10ms on a small heap where that saves much time",
         "MaxGCPauseMillis", Duration(10us).count(), Duration(60s).count(), "auto"}),
     row<&Options::time_ratio>({"time_ratio", count,
         "Goal for the program's time over the collector's", "GCTimeRatio", 1, 1000}),

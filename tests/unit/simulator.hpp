@@ -178,6 +178,7 @@ class Simulator final : Collections {
     pause(program_.root_cost);
     sample_.length = now_ - started_;
     sample_.growth = saturating_sub(occupancy(), sample_.before);
+    sample_.allocated = allocated_ - allocated_at_start_;
     sample_.faults = policy_.generational() ? 0 : pages_written(allocated_ - allocated_at_start_);
     ++figures_.cycles;
     figures_.snapshots += is_snapshot ? 1 : 0;
