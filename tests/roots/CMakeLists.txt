@@ -39,7 +39,7 @@ gleaner_test(roots.large COMMAND roots_test FILTER "LargeRoots.*" OPTIONS young_
 # The runtime takes this for a kernel whose fast way to find written pages cannot be trusted.
 gleaner_test(roots.large.old_kernel COMMAND setarch --uname-2.6 $<TARGET_FILE:roots_test> FILTER "LargeRoots.Keep*"
              OPTIONS young_size=1m,adaptive=off,start_occupancy=50)
-gleaner_test(roots.platform COMMAND roots_test FILTER "RangeSet.*:KeptDescriptor.*:CgroupLimits.*:StackWalk.*:SettledRoots.*")
+gleaner_test(roots.platform COMMAND roots_test FILTER "RangeSet.*:KeptDescriptor.*:CgroupLimits.*:StackWalk.*:CleanRoots.*")
 gleaner_test(roots.hostile COMMAND roots_test FILTER "Tracking.*:Hostile.*")
 if(TARGET gleaner_command)
   gleaner_test(roots.doctor COMMAND roots_test FILTER "Doctor.*")
