@@ -280,7 +280,8 @@ void BlockPool::release_spare(Bytes wanted, const Chunk* busy) {
 /// Spare blocks of the wrong kind or length must not add to the peak, so some go when fresh ones have been taken.
 void BlockPool::release_surplus(const Run& taken) {
   if (taken.dirty == taken.range || spare_ == 0) return;
-  const Bytes allowed = std::max(bytes_expected(), peak_in_use_ + peak_in_use_ / 16) + 8_MiB;
+  const Bytes slack = expected_ != 0 ? std::min<Bytes>(expected_ / 8, 8_MiB) : 8_MiB;
+  const Bytes allowed = std::max(bytes_expected(), peak_in_use_ + peak_in_use_ / 16) + slack;
   if (bytes_held() <= allowed) return;
   release_spare(std::min(bytes_held() - allowed, taken.range.size()) + 1_MiB, chunk_at(taken.range.begin));
 }
