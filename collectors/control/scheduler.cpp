@@ -45,7 +45,7 @@ Goals Scheduler::make_goals() const {
       .start_occupancy = options.start_occupancy,
       .leaks_only = !runtime::has_collected_types(),
       .headroom = runtime::embedder().headroom_scale(),
-      .small_heap_room = runtime::has_embedder() ? 0 : tuning::kSmallHeapRoom,
+      .lean = runtime::has_embedder(),
       .compact_every = options.compact_every};
   collector_->amend_goals(goals, has_movable_types_);
   return goals;

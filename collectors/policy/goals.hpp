@@ -30,7 +30,8 @@ struct Goals {
   bool leaks_only = false;
   /// This scales the most room that the heap gets above its live bytes.
   double headroom = 1;
-  Bytes small_heap_room = tuning::kSmallHeapRoom;
+  /// The program is used to a collector that keeps its heap small, so its peak stays near that one's.
+  bool lean = false;
   /// Young collections must go on, even at a loss.
   bool needs_generations = false;
   /// This many full collections of CMS go without compaction, between two that compact.

@@ -29,6 +29,7 @@ void HeapSizer::learn(const WholeSample& sample, Duration cost) {
 
   if (lasting_ >= tuning::kLeastMeasured) marking_ns_per_byte_ = in_ns(sample.marking) / in_bytes(lasting_);
   cost_ = cost;
+  note_fixed(sample.fixed);
   // A busy machine stretches single pauses, so of the last two, the shorter counts.
   fixed_ = std::min(sample.fixed, std::exchange(last_fixed_, sample.fixed));
   const Bytes garbage = std::max(sample.freed, sample.doomed);
@@ -43,8 +44,20 @@ Bytes HeapSizer::most_room(const Goals& goals) const {
     return std::max({lasting_ / 2, root_bytes_ / 2, tuning::kLeastLeakRoom}) << std::min(fruitless_, 2U);
   if (goals.throughput) return std::max(2 * lasting_, tuning::kLeastOvershoot);
   const Bytes share = scaled(std::max(lasting_, root_bytes_), tuning::kMostRoomShare * goals.headroom);
-  return std::max({share, goals.adaptive ? goals.small_heap_room : 0, tuning::kLeastRoom,
+  return std::max({share, goals.adaptive && !goals.lean ? tuning::kSmallHeapRoom : 0, tuning::kLeastRoom,
                    room_for_fixed_cost(fixed_, growth_per_ns_)});
+}
+
+Bytes HeapSizer::lean_room(const Goals& goals, double bytes_per_ns) const {
+  const Bytes usual = std::max(scaled(lasting_ + root_bytes_ / 2, tuning::kMostRoomShare),
+                               tuning::kLeanRoom * std::max(threads_, 2U) / 2);
+  return std::max(scaled(usual, goals.headroom),
+                  from_bytes(in_ns(calm_fixed_) * std::max(bytes_per_ns, growth_per_ns_) / tuning::kLeanFixedShare));
+}
+
+// One stretched pause would set the peak for good, so this falls at once and rises by steps.
+void HeapSizer::note_fixed(Duration fixed) {
+  calm_fixed_ = std::min(fixed, std::max<Duration>(calm_fixed_ + calm_fixed_ / 4, tuning::kUsualFixedCost));
 }
 
 Bytes HeapSizer::room_at(const Goals& goals, double bytes_per_ns) const {

@@ -10,6 +10,8 @@ class HeapSizer {
  public:
   /// `cost` is what the collection cost the program, apart from the work on the dead, which more room would not lessen.
   void learn(const WholeSample& sample, Duration cost);
+  /// A pause of either kind has spent this long on the roots alone.
+  void note_fixed(Duration fixed);
   /// From now on the heap grows at about this rate, since young collections have been given up.
   void expect_growth(double bytes_per_ns) { growth_per_ns_ = std::max(growth_per_ns_, bytes_per_ns); }
   void expect_roots(Bytes size) { root_bytes_ = std::max(root_bytes_, size); }
@@ -19,6 +21,8 @@ class HeapSizer {
   /// The same if the heap grew at another rate.
   [[nodiscard]] Bytes room_at(const Goals& goals, double bytes_per_ns) const;
   [[nodiscard]] Bytes most_room(const Goals& goals) const;
+  /// All that a lean heap may hold above its live bytes, eden included, if the program allocates at this rate.
+  [[nodiscard]] Bytes lean_room(const Goals& goals, double bytes_per_ns) const;
 
   /// What the last collection left in use, and the part of that which waits for destructors.
   [[nodiscard]] Bytes kept() const { return live_ + doomed_; }
@@ -48,6 +52,7 @@ class HeapSizer {
   double growth_per_ns_ = 0;
   double marking_ns_per_byte_ = tuning::kFirstMarkingNsPerByte, dead_ns_per_byte_ = 0;
   Duration cost_{}, fixed_{}, last_fixed_ = Duration::max();
+  Duration calm_fixed_{};
   /// The number of collections in a row that freed next to nothing.
   unsigned fruitless_ = 0;
   unsigned unchanged_ = 0;

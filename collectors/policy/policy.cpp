@@ -16,8 +16,17 @@ void Policy::set_goals(const Goals& goals) {
     young_.set_goals(goals);
 }
 
+/// Sizes that the options ask for come first.
+bool Policy::is_lean() const { return goals_.lean && goals_.adaptive && goals_.young_size == 0 && !goals_.throughput; }
+
+Bytes Policy::lean_room() const {
+  return std::max(heap_.lean_room(goals_, young_.bytes_per_ns()), saturating_sub(goals_.min_heap, heap_.kept()));
+}
+
 Bytes Policy::eden() const {
-  return std::min(young_.eden(), std::max(saturating_sub(goals_.max_heap, heap_.kept()) / 2, tuning::kSmallestEden));
+  Bytes most = saturating_sub(goals_.max_heap, heap_.kept()) / 2;
+  if (is_lean()) most = std::min(most, scaled(lean_room(), tuning::kLeanEdenShare));
+  return std::min(young_.eden(), std::max(most, tuning::kSmallestEden));
 }
 
 /// Whoever sizes the young generation wants one.
@@ -42,6 +51,7 @@ void Policy::after_young(const YoungSample& sample) {
   const Bytes size = eden();
   if (generations_are_optional() && !sample.disturbed && young_.bytes_per_ns() != 0) weigh_generations(sample);
   young_.learn(goals_, sample, size);
+  heap_.note_fixed(sample.fixed);
   if (!generational()) give_up_generations();
 }
 
@@ -52,7 +62,10 @@ void Policy::give_up_generations(std::size_t faults) {
 }
 
 bool Policy::try_generations() {
-  if (!goals_.leaks_only) generations_.reconsider(!generations_are_optional());
+  // While a lean heap's least size leaves it much room, whole collections are too rare for young ones to save anything.
+  const bool has_ample_room = is_lean() && generations_are_optional() &&
+                              goals_.min_heap > heap_.kept() + 4 * heap_.lean_room(goals_, young_.bytes_per_ns());
+  if (!goals_.leaks_only && !has_ample_room) generations_.reconsider(!generations_are_optional());
   return generational();
 }
 
@@ -113,7 +126,7 @@ Bytes Policy::within_limits(Bytes line) const {
 Bytes Policy::bound() const {
   // What a cycle kept only for being new takes up room. So does what waits for destructors, unless young collections
   // take it away.
-  const Bytes room = heap_.most_room(goals_);
+  const Bytes room = is_lean() ? saturating_sub(heap_.kept() + lean_room(), floor()) : heap_.most_room(goals_);
   const Bytes waiting = generational() || goals_.leaks_only ? 0 : heap_.doomed();
   return within_limits(floor() + std::max(saturating_sub(room, heap_.floating() + waiting), room / 2));
 }
@@ -132,7 +145,9 @@ Bytes Policy::cycle_start() const {
   return std::clamp(saturating_sub(bound(), runway), goal - scaled(room, tuning::kMostRunwayShare), goal - room / 16);
 }
 
-Bytes Policy::overshoot() const { return std::max(heap_.most_room(goals_), tuning::kLeastOvershoot); }
+Bytes Policy::overshoot() const {
+  return std::max(heap_.most_room(goals_), is_lean() ? tuning::kLeanOvershoot : tuning::kLeastOvershoot);
+}
 
 Pacing Policy::pacing() const {
   const Bytes ramp = pacer_.is_crowded() ? heap_.most_room(goals_) : overshoot();
@@ -154,7 +169,8 @@ unsigned Policy::fill_limit(bool scanned, Bytes in_blocks) const {
   // blocks are used, for as long as the holes in the others waste little.
   const unsigned sparse = scanned ? 4 : 5;
   const Bytes goal = heap_goal();
-  const unsigned denser = in_blocks > goal + goal / 2 ? 3 : in_blocks > goal + goal / 4 ? 2 : 0;
+  const Bytes waste = saturating_sub(in_blocks, goal) * (is_lean() ? 2 : 1);
+  const unsigned denser = waste > goal / 2 ? 3 : waste > goal / 4 ? 2 : 0;
   return std::min(sparse + denser, 7U);
 }
 

@@ -71,6 +71,8 @@ class Policy {
   [[nodiscard]] unsigned fill_limit(bool scanned, Bytes in_blocks) const;
 
  private:
+  [[nodiscard]] bool is_lean() const;
+  [[nodiscard]] Bytes lean_room() const;
   [[nodiscard]] Duration longest_full_pause() const;
   [[nodiscard]] Bytes floor() const;
   [[nodiscard]] Bytes bound() const;

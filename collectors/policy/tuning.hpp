@@ -31,6 +31,19 @@ inline constexpr double kMostFixedShare = 0.2;
 /// A program that only leaks is left alone until it has grown by half, or by this much.
 inline constexpr Bytes kLeastLeakRoom = 20_MiB;
 
+// Lean heaps. Measured on the programs of bench/libgc, whose peaks these keep near Boehm's.
+
+/// The room of a small heap, eden included. Each pair of allocating threads gets this much.
+inline constexpr Bytes kLeanRoom = 5_MiB;
+/// Eden may take this share of the room.
+inline constexpr double kLeanEdenShare = 0.6;
+/// The room grows once the part of a pause that depends on the roots alone takes this share of the time to fill it.
+inline constexpr double kLeanFixedShare = 0.5;
+/// That part takes about this long in a small program.
+inline constexpr Duration kUsualFixedCost = std::chrono::microseconds(500);
+/// This stands in for kLeastOvershoot.
+inline constexpr Bytes kLeanOvershoot = 16_MiB;
+
 // Eden.
 
 inline constexpr Bytes kFirstEden = 4_MiB, kSmallestEden = 512_KiB;

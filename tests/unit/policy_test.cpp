@@ -48,6 +48,20 @@ TEST(Policy, RoomGoesByTheSquareRootOfTheRateUpToItsBound) {
   EXPECT_GE(room(1h), 0.1 * in_bytes(1_GiB));
 }
 
+TEST(Policy, ALeanHeapStaysSmallThroughOneStretchedPause) {
+  WholeSample sample = whole_with(2_MiB, 2ms);
+  sample.fixed = 300us;
+  Policy lean = steady_policy(sample, {.lean = true});
+  EXPECT_GT(steady_policy(sample).heap_goal(), 8_MiB);
+  sample.fixed = 30ms;
+  lean.after_whole(sample);
+  EXPECT_LE(lean.heap_goal(), 8_MiB);
+  // Roots that stay this costly must not take nearly all of the time.
+  for (int i = 0; i < 30; ++i) lean.after_whole(sample);
+  EXPECT_GT(lean.heap_goal(), 16_MiB);
+  EXPECT_EQ(Policy({.young_size = 100_MiB, .lean = true}).eden(), 80_MiB);
+}
+
 TEST(Policy, YoungSizeIsSplitByTheSurvivorRatio) {
   const Policy policy({.young_size = 100_MiB});
   EXPECT_EQ(policy.eden(), 80_MiB);
