@@ -173,8 +173,15 @@ TEST_P(RealProgram, PrintsWhatItDoesOnBoehms) {
   EXPECT_EQ(run_collected(program, kByCommand, "verify=on,collect_every=2m", {}, 4).out, expected.out);
 }
 
-INSTANTIATE_TEST_SUITE_P(Libgc, RealProgram, testing::Values("w3m", "nix", "neko", "poke", "guile", "ecl"),
+INSTANTIATE_TEST_SUITE_P(Libgc, RealProgram,
+                         testing::Values("w3m", "nix", "neko", "poke", "guile", "ecl", "homfly", "finalizers", "links"),
                          [](const auto& instance) { return instance.param; });
+
+// The program has threads, weak tables, guardians and continuations.
+TEST(Libgc, RealProgramGuileIsVerifiedAtEveryCollection) {
+  const Words program{GLEANER_SOURCE_DIR "/tests/libgc/run_program", "guile", "1"};
+  EXPECT_EQ(run_collected(program, kByCommand, "verify=on,collect_every=256k", {}, 20).out, run(program).out);
+}
 
 }  // namespace
 }  // namespace gleaner::test
