@@ -10,7 +10,7 @@
 //
 // The program goes on allocating during a cycle, so the cycle must start before the heap is at its goal. If it falls
 // behind, allocators are slowed. If the heap still grows too far, the cycle is given up for a full pause, which is
-// called a concurrent mode failure.
+// called a concurrent mode failure. Collector::on_growth() makes these choices.
 //
 // A cycle moves nothing, so holes stay where objects died. Only full pauses compact.
 
@@ -23,15 +23,6 @@ namespace {
 class Cms final : public Collector {
  public:
   using Collector::Collector;
-
-  void on_growth(const HeapState& heap) override {
-    if (has_outrun_cycle(heap)) {
-      policy_.after_failure(heap.mode);
-      return collect_full({"concurrent mode failure"});
-    }
-    if (eden_is_full(heap)) return collect_young(heap, "eden full");
-    if (const char* cause = why_old_is_due(heap)) collect_old(heap, cause);
-  }
 
   void collect_young(const HeapState& /*heap*/, const char* cause) override {
     collections_.young({"ParNew", cause, Workers::all});

@@ -5,7 +5,12 @@
 namespace gleaner::collectors {
 
 void Collector::on_growth(const HeapState& heap) {
-  if (eden_is_full(heap)) return collect_young(heap, "eden full");
+  // Waiting for a cycle that is this far behind would cost too much memory.
+  if (heap.cycle_is_marking && heap.occupancy >= policy_.failure_line()) {
+    policy_.after_failure(heap.mode);
+    return collect_full({"concurrent mode failure"});
+  }
+  if (heap.young_is_possible && heap.eden_used >= eden(heap)) return collect_young(heap, "eden full");
   if (const char* cause = why_old_is_due(heap)) collect_old(heap, cause);
 }
 

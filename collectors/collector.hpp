@@ -16,7 +16,7 @@ class Collector {
 
   /// An allocation has taken the heap to eden() or to old_trigger(). This starts at most one collection, since the
   /// program would feel two pauses in a row as one. If a second is due, the scheduler calls again soon.
-  virtual void on_growth(const HeapState& heap);
+  void on_growth(const HeapState& heap);
 
   virtual void collect_young(const HeapState& heap, const char* cause) = 0;
   /// Collects the whole heap in one pause.
@@ -47,13 +47,6 @@ class Collector {
  protected:
   ~Collector() = default;
 
-  [[nodiscard]] bool eden_is_full(const HeapState& heap) const {
-    return heap.young_is_possible && heap.eden_used >= eden(heap);
-  }
-  /// Whether the heap has grown so far during a cycle that waiting for it would cost too much memory.
-  [[nodiscard]] bool has_outrun_cycle(const HeapState& heap) const {
-    return heap.cycle_is_marking && heap.occupancy >= policy_.failure_line();
-  }
   /// Starts the kind of cycle that the policy expects to cost least, of those that can run here.
   bool start_cheapest_cycle(const CycleRequest& request);
 

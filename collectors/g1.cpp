@@ -1,15 +1,16 @@
 // G1, or garbage first: CMS, followed by compaction in small steps that each fit the pause goal.
 //
 // A sweep leaves holes among the survivors. To give that memory back, the survivors must be moved, or evacuated, and
-// every pointer to them rewritten. That needs a pause, so G1 cuts the heap into regions and evacuates a few at a time,
-// starting with those that hold the most garbage for the work. It goes round these stages:
+// every pointer to them rewritten. That needs a pause, so G1 cuts the heap into regions and empties the sparse blocks
+// of a few at a time, starting with those that free the most memory for the work. It goes round these stages:
 //
 // 1. Young pauses run as in parnew.cpp, until the heap nears its goal.
 // 2. A concurrent cycle marks and sweeps the whole heap, as in cms.cpp. Now the free space in each region is known.
 // 3. The regions with much free space become candidates. A concurrent pass lists the words that point into each, which
 //    is its remembered set. With that list, a pause can move a region's objects without searching the whole heap.
-// 4. Each young pause is now a mixed pause: it also evacuates the best candidates, as many as are predicted to fit in
-//    the pause goal. When none is left, G1 is back at stage 1.
+// 4. Each young pause is now a mixed pause: it also evacuates the best candidate, and as many more as are predicted to
+//    fit well within the pause goal. When none is left, G1 is back at stage 1. A new cycle or a full pause discards the
+//    rest, and so do many pauses in a row in which nothing may move.
 //
 // phases/regions.hpp chooses and ranks the candidates, and collections/mixed.hpp runs a mixed pause. Only objects whose
 // types declare their pointers with `gc_fields` can move. A program that has none never gets past stage 2.
@@ -24,26 +25,19 @@ class G1 final : public Collector {
  public:
   using Collector::Collector;
 
-  void on_growth(const HeapState& heap) override {
-    if (has_outrun_cycle(heap)) {
-      policy_.after_failure(heap.mode);
-      return collect_full({"concurrent mode failure"});
-    }
-    if (eden_is_full(heap)) return collect_young(heap, "eden full");
-    if (const char* cause = why_old_is_due(heap)) collect_old(heap, cause);
-  }
-
   /// Stages 1 and 4.
   void collect_young(const HeapState& heap, const char* cause) override {
     if (heap.candidates != Candidates::ready || !heap.may_move)
-      return collections_.young({"G1 Young", cause, Workers::all, true});
+      return collections_.young({.name = "G1 Young", .cause = cause, .workers = Workers::all, .logs_regions = true});
     // Predictions err, so a mixed pause aims below the goal.
-    collections_.mixed({"G1 Mixed", cause, Workers::all, true}, policy_.goals().max_pause * 2 / 3);
+    collections_.mixed({.name = "G1 Mixed", .cause = cause, .workers = Workers::all, .logs_regions = true},
+                       policy_.goals().max_pause * 2 / 3);
   }
 
+  /// Stage 2, and what happens if the program outruns it, are as in cms.cpp.
   [[nodiscard]] bool is_concurrent() const override { return true; }
 
-  /// Stage 2. Candidates come only from a cycle, so where objects may move, even a small heap gets one.
+  /// Candidates come only from a cycle, so where objects may move, even a small heap gets one.
   [[nodiscard]] bool prefers_cycle(const HeapState& heap) const override {
     return policy_.prefers_cycle(heap) || (heap.cycle_is_possible && heap.may_move);
   }

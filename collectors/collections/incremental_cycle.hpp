@@ -6,6 +6,9 @@
 //   preclean       Protects the written pages and scans their marked objects again, until few are left.
 //   remark         Pause: the roots and those pages. If it would overrun, the program resumes and precleaning goes on.
 //
+// With late protection the first step is skipped, so that every page counts as written, and a round of precleaning
+// protects nothing if its pages fit in the remark.
+//
 // The invariant: a marked object has been scanned since its page was last written, or is on the marker's stack, or its
 // page is reported as written or has its cycle card set. A remark that runs to its end empties all of these.
 //

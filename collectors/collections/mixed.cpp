@@ -16,7 +16,9 @@ bool collect_mixed(YoungCollection& young, Regions& regions, const YoungRequest&
   // The old regions get the time that the young objects are expected to leave.
   CollectionSet set;
   Duration evacuating{};
-  if (may_move()) {  // A thread may have entered qsort since the collector chose this pause.
+  // Some calls of libc forbid moving (see evacuator.hpp), and a thread may have entered one since this pause was
+  // chosen.
+  if (may_move()) {
     regions.take_best(budget - young.predict_pause(), set);
     young.evacuate(pause, set);
     evacuating = event.end_phase("evacuate");

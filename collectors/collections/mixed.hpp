@@ -2,7 +2,7 @@
 //
 // It does not mark the old regions. The last cycle's sweep has freed what was dead in them, so whatever is still in use
 // there is taken to be alive, and is moved. Every pointer to such an object lies in a root, in a young survivor, on a
-// page that has been written since the last pause, or in a word of the region's remembered set.
+// page whose young card is set, or in a word of the region's remembered set.
 #pragma once
 
 #include "collectors/collections/young.hpp"

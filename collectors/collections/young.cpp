@@ -73,6 +73,7 @@ runtime::YoungSweep sweep_young_blocks(std::span<const BlockIndex> blocks, const
   constexpr std::size_t kBlocksPerTask = 32, kFewTasks = 8;
   const unsigned age = policy.tenuring_age();
   runtime::YoungSweep all(age, 0);
+  cards::cover_heap();  // Evacuation may have raised the top.
   platform::Lock lock;
   // Tasks that run at once may each use the same room, which only leaves a few more survivors young.
   runtime::Relaxed<Bytes> room = policy.survivor_space();
@@ -199,8 +200,9 @@ bool YoungCollection::find_roots(Pause& pause) {
 
 void YoungCollection::update_remembered_sets(Regions& regions) {
   // A page that stays unprotected is reported again in each pause, so it need not go into the sets.
-  const auto protected_pages =
-      std::partition(dirty_.begin(), dirty_.end(), [](Pages pages) { return is_allocated_in(pages.block); });
+  const auto protected_pages = std::partition(dirty_.begin(), dirty_.end(), [](Pages pages) {
+    return is_allocated_in(pages.block) || !cards::was_protected(pages.block);
+  });
   regions.remember({protected_pages, dirty_.end()}, workers_);
   for (const Pages pages : std::span(dirty_.begin(), protected_pages))
     cards::of(Reader::young, pages.block) |= pages.cards;
@@ -242,8 +244,8 @@ void YoungCollection::log_regions() {
                 census.humongous);
 }
 
-void YoungCollection::finish(Duration for_old_regions) {
-  pause_length_.learn(1, event_.total_pause - for_old_regions);
+void YoungCollection::finish(Duration evacuating) {
+  pause_length_.learn(1, event_.total_pause - evacuating);
   if (!policy_.generational()) event_.remark("young collections cost more than they save, and pause for now");
   event_.eden = policy_.eden();
   event_.finish();

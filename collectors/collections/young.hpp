@@ -34,8 +34,8 @@ class YoungCollection {
   void log_regions();
   /// Frees the dead, ages the survivors, and ends the pause.
   void sweep(Pause& pause, bool during_cycle);
-  /// Writes the record. `for_old_regions` is the part of the pause that a young collection alone would not have taken.
-  void finish(Duration for_old_regions);
+  /// Writes the record. `evacuating` is the part of a mixed pause that Regions predicts, young survivors included.
+  void finish(Duration evacuating);
 
   void set_orphaned_bytes(Bytes size) { unreached_.set_orphaned_bytes(size); }
   /// The length of the next pause, without any old regions.

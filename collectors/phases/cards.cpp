@@ -7,6 +7,7 @@
 #include "platform/pagemap.hpp"
 #include "platform/text.hpp"
 #include "platform/write_tracker.hpp"
+#include "runtime/base/check.hpp"
 #include "runtime/base/ledger.hpp"
 #include "runtime/heap/swap_space.hpp"
 #include "runtime/roots/roots.hpp"
@@ -22,7 +23,7 @@ namespace tracker = platform::write_tracker;
 constinit std::array<platform::OwnVector<Cards>, 2> tables;
 constinit bool tracking = false;
 constinit const char* refusal = nullptr;
-/// The pages that were protected and have not been reported since. It only serves to count faults.
+/// The pages that were protected and have not been reported since. It bears on costs alone.
 constinit platform::OwnVector<Cards> protected_pages;
 constinit runtime::Relaxed<std::size_t> fault_count;
 constinit runtime::RangeSet exempted;
@@ -227,9 +228,11 @@ void list(Reader reader, platform::OwnVector<Pages>& dirty) {
   }
 }
 
+void cover_heap() { covered(); }
+
 Cards& of(Reader reader, BlockIndex block) {
   auto& table = table_of(reader);
-  if (block >= table.size()) covered();
+  GLEANER_REQUIRE(block < table.size(), "the card tables cover the block");
   return table[block];
 }
 

@@ -52,7 +52,9 @@ std::size_t take_fault_count();
 
 /// The blocks in use that have cards set, in address order. Clears the cards of the others.
 void list(Reader reader, platform::OwnVector<Pages>& dirty);
-/// One thread at a time sets a block's cards.
+/// Grows the tables to the heap's top.
+void cover_heap();
+/// One thread at a time sets a block's cards. The block came from list(), or the heap had it at cover_heap().
 Cards& of(Reader reader, BlockIndex block);
 void clear(Reader reader);
 

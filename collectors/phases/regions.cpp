@@ -14,8 +14,8 @@ using runtime::kBlockBytes;
 constexpr BlockIndex kBlocksPerRegion = kRegionBytes / kBlockBytes;
 /// In a block that is half full, promotions fill the holes for less than copying costs.
 constexpr unsigned kFullestLevel = 3;
-/// Mixed pauses start only if they can free this share of the heap.
-constexpr Bytes kWasteShare = 20;
+/// Mixed pauses start only if they can free one part in this many of the heap.
+constexpr Bytes kWasteDivisor = 20;
 /// Copying this many bytes takes about as long as checking and rewriting one remembered word.
 constexpr double kBytesPerUnit = 1024;
 
@@ -100,7 +100,7 @@ std::size_t Regions::choose_candidates() {
     if_worth_emptying(block, [&](Bytes free) { total += free; });
   });
   const bool forced = runtime::options.collect_every != 0;
-  if (!forced && total < std::max(runtime::block_pool::bytes_in_use() / kWasteShare, 2_MiB)) return 0;
+  if (!forced && total < std::max(runtime::block_pool::bytes_in_use() / kWasteDivisor, 2_MiB)) return 0;
 
   by_number_.resize(1);
   for (const Half half : {Half::scanned, Half::pointer_free}) {

@@ -17,7 +17,7 @@ namespace gleaner::collectors {
 /// Regions are small, since the scattered words that point into one must all be rewritten within a pause.
 inline constexpr Bytes kRegionBytes = 256_KiB;
 
-/// The old regions that one mixed pause evacuates.
+/// The old regions whose sparse blocks one mixed pause empties.
 struct CollectionSet {
   /// The blocks to empty, and the words that may point into them.
   platform::ScopedVector<BlockIndex> blocks;
@@ -33,7 +33,7 @@ class Regions {
   std::size_t choose_candidates();
   /// Goes on with the concurrent pass, and ranks the candidates at its end. Gives false if the limit came first.
   bool build_remembered_sets(const Limit& limit);
-  /// Records what the old objects on these pages point at. It runs in a young pause, before the cards are cleared.
+  /// Records what the old objects on these pages point at. It runs in a young pause, with the list from its start.
   void remember(std::span<const Pages> written, unsigned workers);
   /// Takes the best candidates into `set`: as many as are predicted to fit in `budget`, and at least one.
   void take_best(Duration budget, CollectionSet& set);

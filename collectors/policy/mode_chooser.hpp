@@ -54,7 +54,7 @@ class ModeChooser {
     costs_[static_cast<unsigned>(mode)] = relative;
   }
   /// The program has outrun a cycle in this mode, so it cost all that a pause does, and more.
-  void note_failure(Mode mode) { costs_[static_cast<unsigned>(mode)] = 2 * std::max(std::ranges::max(costs_), 1.0); }
+  void note_failure(Mode mode) { costs_[static_cast<unsigned>(mode)] = std::max(cost(mode), 2.0) + 1; }
 
   /// What the mode is expected to cost, in units of one pause.
   [[nodiscard]] double cost(Mode mode) const { return costs_[static_cast<unsigned>(mode)]; }
