@@ -34,7 +34,7 @@ foreach(mishap no_scan not_dumpable)
   set_property(TEST roots.kinds.${mishap} APPEND PROPERTY ENVIRONMENT ROOTS_MISHAP=${mishap})
   set_property(TEST roots.kinds.${mishap} PROPERTY SKIP_RETURN_CODE 77)
 endforeach()
-gleaner_test(roots.stepping COMMAND roots_test FILTER "Stepping.*")
+gleaner_test(roots.stepping COMMAND roots_test FILTER "Stepping.*:Refill.*")
 gleaner_test(roots.large COMMAND roots_test FILTER "LargeRoots.*" OPTIONS young_size=1m,adaptive=off,start_occupancy=50)
 # The runtime takes this for a kernel whose fast way to find written pages cannot be trusted.
 gleaner_test(roots.large.old_kernel COMMAND setarch --uname-2.6 $<TARGET_FILE:roots_test> FILTER "LargeRoots.Keep*"

@@ -1,8 +1,10 @@
 // Threads that are stopped at awkward instructions, with the only pointer in a register or hidden between two.
 #include <sys/syscall.h>
 
+#include <algorithm>
 #include <climits>
 #include <csignal>
+#include <cstdlib>
 #include <cstring>
 #include <functional>
 #include <vector>
@@ -104,6 +106,14 @@ class Stepper {
     wait_for_collector();
     return asked_ - before;
   }
+  /// Steps into the runtime too, and asks for a pause at the `stride`th of its instructions that no call has come to
+  /// yet. False if `body` had too few of those.
+  template <class Body>
+  bool run_to_new_instruction(Body body, int stride) {
+    stride_ = stride;
+    tried_.resize(runtime_.end - runtime_.begin);
+    return run(body) != 0;
+  }
   [[nodiscard]] bool entered_runtime() const { return entered_runtime_; }
 
  private:
@@ -131,8 +141,15 @@ class Stepper {
     using gleaner::platform::raw_syscall;
     const auto code = static_cast<std::uintptr_t>(registers.gregs[REG_RIP]);
     entered_runtime_ = code >= runtime_.begin && code < runtime_.end;
-    if (entered_runtime_ || steps_ == last_) registers.gregs[REG_EFL] &= ~kTrapFlag;
-    if (entered_runtime_ || steps_++ < first_) return;
+    if (tried_.empty()) {
+      if (entered_runtime_ || steps_ == last_) registers.gregs[REG_EFL] &= ~kTrapFlag;
+      if (entered_runtime_ || steps_++ < first_) return;
+    } else {
+      if (!entered_runtime_ || tried_[code - runtime_.begin]) return;
+      tried_[code - runtime_.begin] = true;
+      if (++new_instructions_ % stride_ != 0) return;
+      registers.gregs[REG_EFL] &= ~kTrapFlag;
+    }
     wait_for_collector();
     if (stop_ == Stop::in_handler) {
       ++asked_;
@@ -152,6 +169,11 @@ class Stepper {
   mishaps::Span runtime_ = mishaps::runtime_code();
   int steps_ = 0, first_ = 0, last_ = 0;
   bool entered_runtime_ = false;
+  /// By offset in the runtime's code. It is empty unless the stepper goes there.
+  std::vector<bool> tried_;
+  /// The count starts anywhere, so that runs with a stride differ in where they pause.
+  int new_instructions_ = testing::UnitTest::GetInstance()->random_seed();
+  int stride_ = 1;
   std::atomic<int> asked_ = 0;
   std::atomic<int> served_ = 0;
   std::atomic<bool> finished_ = false;
@@ -201,6 +223,46 @@ TEST_P(Stepping, TheAllocationFastPathIsSafeAtEveryInstruction) {
   EXPECT_GT(instruction, 30);
   EXPECT_TRUE(std::all_of(rivals.begin(), rivals.end(),
                           [](const Link* rival) { return rival->number == 0 && rival->previous == nullptr; }));
+}
+
+/// Calls `allocate(number)` with a pause at one of the runtime's instructions after another, and gives how many there
+/// were. A pause empties the thread's buffers and caches, so every call must refill them.
+int pause_throughout_refill(Link* (*allocate)(int number), void (*release)(Link*)) {
+  // Each trial steps from the start, so trying every instruction takes about twelve seconds.
+  const int stride = std::getenv("ROOTS_EVERY_INSTRUCTION") != nullptr ? 1 : 8;
+  // Slots that a collection wrongly freed, or that the thread wrongly kept at hand, would go to these.
+  std::array<Link*, 64> rivals{};
+  const auto make_rivals = [&] {
+    for (Link*& rival : rivals) release(std::exchange(rival, allocate(0)));
+  };
+  Stepper stepper(Stepper::Stop::at_instruction, make_rivals);
+  make_rivals();
+  for (int instructions = 0;; instructions += stride) {
+    collect_cleanly();
+    Link* made = nullptr;
+    if (!stepper.run_to_new_instruction([&] { made = allocate(-2); }, stride)) return instructions;
+    std::array<Link*, 8> later{};
+    for (Link*& link : later) link = allocate(1);
+    const auto has_number = [](int number) { return [number](const Link* link) { return link->number == number; }; };
+    EXPECT_EQ(made->number, -2) << instructions;
+    EXPECT_TRUE(std::ranges::all_of(rivals, has_number(0))) << instructions;
+    make_rivals();
+    EXPECT_TRUE(made->number == -2 && std::ranges::all_of(later, has_number(1))) << instructions;
+    release(made);
+    std::ranges::for_each(later, release);
+    if (testing::Test::HasFailure()) return instructions;
+  }
+}
+
+TEST(Refill, OfABufferMayBeStoppedAnywhere) {
+  EXPECT_GT(pause_throughout_refill([](int number) { return gleaner::gc_new<Link>(nullptr, number); }, [](Link*) {}),
+            300);
+}
+
+TEST(Refill, OfAMallocCacheMayBeStoppedAnywhere) {
+  EXPECT_GT(
+      pause_throughout_refill([](int number) { return new Link(nullptr, number); }, [](Link* link) { delete link; }),
+      300);
 }
 
 /// Spoils its contents when it dies.
