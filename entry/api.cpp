@@ -33,7 +33,7 @@ void count_reference() { runtime::ledger.extra_weight += kReferenceWeight; }
     __atomic_store_n(&gleaner_cursors[cursor], 0, __ATOMIC_RELAXED);
   }
   entry::watch_foreign_heap();
-  if (const Address slot = runtime::allocate_from_claim(cursor)) return slot.as();
+  if (const Address slot = runtime::allocate_from_buffer(cursor)) return slot.as();
   return gleaner_allocate_aligned(type, type->slot_size != 0 ? type->slot_size : bytes, type->alignment);
 }
 

@@ -123,7 +123,7 @@ void gleaner_libgc_extend_list(void* first, void** list) noexcept {
   const SlotClass& slot_class = class_of(heap.block_at(last));
   for (Bytes taken = slot_class.slot_size; !slot_class.is_large();) {
     taken += append_run(slot_class, last);
-    const Address next = taken < kListBytes ? allocate_from_claim(slot_class.id) : Address{};
+    const Address next = taken < kListBytes ? allocate_from_buffer(slot_class.id) : Address{};
     if (!next) break;
     std::exchange(last, next).store(next.value());
     taken += slot_class.slot_size;

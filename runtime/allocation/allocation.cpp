@@ -7,6 +7,7 @@
 #include "platform/seccomp.hpp"
 #include "platform/x86_64/streaming.hpp"
 #include "runtime/base/beacon.hpp"
+#include "runtime/base/check.hpp"
 #include "runtime/base/options.hpp"
 #include "runtime/heap/blacklist.hpp"
 #include "runtime/heap/sweep.hpp"
@@ -184,6 +185,7 @@ Address allocate_large(SlotClass& slot_class, Bytes size, Bytes alignment, bool 
 }
 
 bool prepare_slots(ThreadHeap& thread, AllocationBuffer& buffer) {
+  GLEANER_CHECK(is_in_no_stop() && buffer.ready == 0, "slots are prepared in a NoStop, once the last ones are used");
   const Bytes size = buffer.slot_size;
   const unsigned step = buffer.finalizable ? unsigned{destructor_pacing::step} : 0;
   const unsigned stride = step != 0 ? std::min<unsigned>(buffer.stride, step) : buffer.stride;

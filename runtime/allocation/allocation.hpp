@@ -22,7 +22,7 @@ inline void ensure_started() {
   }
 }
 
-/// Settles the thread's account, and lets the collector act if the heap has grown enough.
+/// Reports what the thread has allocated to the ledger, and lets the collector act if the heap has grown enough.
 void account_and_check(Bytes upcoming);
 
 /// Calls `attempt()`, which gives an address or null, inside a NoStop, and collects for as long as that may help.
@@ -62,7 +62,7 @@ inline Address take_run(AllocationBuffer& buffer, std::uint64_t& cursor) {
   return start;
 }
 
-/// allocate_from_claim() for when a run is ready, which makes no call. The caller is in a NoStop.
+/// Gives the next slot if the buffer has a run ready, or else null. It makes no call. The caller is in a NoStop.
 [[gnu::always_inline]] inline Address take_ready_run(std::size_t cursor) {
   ThreadHeap& thread = *allocating_heap;
   if (cursor >= thread.buffers.size() || thread.buffers[cursor].ready == 0) return {};
@@ -71,8 +71,8 @@ inline Address take_run(AllocationBuffer& buffer, std::uint64_t& cursor) {
              : Address();
 }
 
-/// The next slot of the class with this cursor if the thread has one in reach, or null.
-[[gnu::always_inline]] inline Address allocate_from_claim(std::size_t cursor) {
+/// Gives the next slot of the class with this cursor, or null if the thread's buffer must be refilled first.
+[[gnu::always_inline]] inline Address allocate_from_buffer(std::size_t cursor) {
   const NoStop no_stop;
   ThreadHeap& thread = *allocating_heap;
   if (cursor >= thread.buffers.size() || static_cast<std::int64_t>(thread.cursors[cursor]) < 0) return {};

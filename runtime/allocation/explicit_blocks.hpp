@@ -20,7 +20,7 @@ namespace gleaner::runtime {
   return state;
 }
 
-/// A destructor's free of a small malloc block. False if anything is unusual. The caller is in a NoStop.
+/// Frees a small malloc block for a destructor. It gives false if anything is unusual. The caller is in a NoStop.
 [[gnu::always_inline]] inline bool defer_free(Address address) {
   constexpr std::uint8_t kWanted = BlockDescriptor::kSmall | BlockDescriptor::kExplicit;
   const Bytes offset = address - heap.base;
@@ -40,7 +40,7 @@ namespace gleaner::runtime {
   return true;
 }
 
-/// Anyone else's, into the thread's bin. False if anything is unusual. The caller is in a NoStop.
+/// Frees one into the thread's bin, for other callers. Gives false if anything is unusual. The caller is in a NoStop.
 [[gnu::always_inline]] inline bool give_cached(Address address) {
   const Bytes offset = address - heap.base;
   if (offset >= heap.size) [[unlikely]] {
@@ -64,10 +64,10 @@ namespace gleaner::runtime {
   return true;
 }
 
-/// A block with at least one spare byte, or null.
+/// Gives a block with at least one spare byte, or null.
 Address allocate_explicit(Kind kind, Bytes size, Bytes alignment, bool zeroed);
 
-/// Zeroed, small uncollectable blocks of more than `size` bytes, from one block. Says how many, and never collects.
+/// Takes zeroed uncollectable blocks of over `size` bytes from one heap block, and says how many. It never collects.
 unsigned allocate_uncollectables(Bytes size, std::span<Address> blocks);
 
 /// The object that starts at `address`, if the program may still use it.

@@ -1,5 +1,8 @@
 #include "runtime/allocation/malloc_cache.hpp"
 
+#include "runtime/base/check.hpp"
+#include "runtime/heap/sweep.hpp"
+
 namespace gleaner::runtime {
 namespace {
 
@@ -40,6 +43,7 @@ void free_cached(std::span<CachedSlot> slots) {
       if (unfiled != block && unfiled != kNoBlock) relist(unfiled);
       unfiled = block;
       freed += slot_class.is_large() ? heap.slots_of(block).size : slot_class.slot_size;
+      GLEANER_CHECK(slot_state::load(slot.state) == slot_state::kCached, "a bin holds only cached slots");
       slot_state::store(*slot.state, slot_state::kFree);
       heap.blocks[block].free_slots = slot_class.is_large() ? 1 : heap.blocks[block].free_slots + 1;
     }
@@ -107,6 +111,7 @@ unsigned bin_for(const SlotClass& slot_class, Bytes size) {
 }
 
 Slot reserve_slots(SlotClass& slot_class, unsigned wanted, std::span<std::uint64_t> words) {
+  GLEANER_CHECK(!can_be_stopped(), "slots are reserved in a NoStop");
   const Locked guard(*slot_class.lock);
   // Young pauses scan the old objects of each block that is allocated in, so sparse blocks are best while there are
   // any.
@@ -152,6 +157,7 @@ bool refill_bin(ThreadHeap& thread, SlotClass& slot_class) {
 }
 
 void cache_slot(ThreadHeap& thread, const Slot& slot, SlotClass& slot_class) {
+  GLEANER_CHECK(!can_be_stopped() && is_swept(slot.block), "a slot is cached in a NoStop, once its block is swept");
   const std::uint8_t touched = __atomic_load_n(&heap.block_flags[slot.block], __ATOMIC_RELAXED);
   if (heap.blocks[slot.block].noted || slot_class.is_large() ? (touched & block_flag::kYoung) == 0
                                                              : touched >> block_flag::kClassShift == 0) {

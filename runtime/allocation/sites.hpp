@@ -21,9 +21,9 @@ inline bool is_recording() { return options.leaks == LeakPolicy::report; }
 
 void sample(Address object, Bytes growth);
 void record(Address block, Bytes requested);
-/// The same for a small block, in a NoStop. `frame` is the caller's __builtin_frame_address(0).
+/// Records a small block, in a NoStop. `frame` is the caller's __builtin_frame_address(0).
 void record_small(Address block, Bytes requested, Address frame);
-/// While every block is recorded, a thread has no credit. It may run up this much debt before it settles.
+/// While every block is recorded, a thread has no credit. It may run up this much debt before it reports.
 inline std::int64_t most_debt() {
   return options.verify || is_sampling()
              ? 0
@@ -48,7 +48,7 @@ inline Address maybe_record(Address block, Bytes requested) {
   return block;
 }
 
-/// For account(), before it renews the thread's credit: the most that it may give.
+/// Gives the most credit that the thread may have. account() calls it before it renews that credit.
 Bytes most_credit(ThreadHeap& thread);
 /// A run's first object stands for all of it. Where sites take turns, runs of this length start with each in turn.
 std::uint16_t unaliased(std::uint16_t run_length, unsigned slots_per_block);

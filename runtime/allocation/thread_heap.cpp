@@ -6,6 +6,7 @@
 #include "runtime/allocation/malloc_cache.hpp"
 #include "runtime/allocation/sites.hpp"
 #include "runtime/base/beacon.hpp"
+#include "runtime/base/check.hpp"
 #include "runtime/base/ledger.hpp"
 #include "runtime/base/options.hpp"
 #include "runtime/heap/types.hpp"
@@ -96,6 +97,7 @@ void retire_dead_threads() {
 }
 
 [[gnu::noinline]] ThreadHeap& add_heap() {
+  GLEANER_CHECK(!can_be_stopped(), "a thread's heap is made in a NoStop");
   auto* thread = platform::own_new<ThreadHeap>();
   {
     const Locked guard(all.lock);
@@ -149,6 +151,7 @@ void account(ThreadHeap& thread, Bytes upcoming) {
 }
 
 unsigned drop_all_runs() {
+  GLEANER_CHECK(is_in_pause(), "other threads' buffers are emptied in a pause");
   unsigned busy = 0;
   for (ThreadHeap* thread : all.heaps) {
     drop_runs(*thread);
@@ -159,6 +162,7 @@ unsigned drop_all_runs() {
 }
 
 void drop_all_caches() {
+  GLEANER_CHECK(is_in_pause(), "other threads' caches are emptied in a pause");
   for (ThreadHeap* thread : all.heaps) {
     for (Bin& bin : thread->bins) bin.run_length = bin.count = 0;
     for (Reserve& reserve : thread->reserves) {

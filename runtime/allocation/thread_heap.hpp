@@ -19,15 +19,15 @@ struct CachedSlot {
   SlotState* state;
 };
 
-/// Slots of one block whose free ones only this thread may take.
+/// A thread-local allocation buffer is a stretch of one block, whose free slots only this thread may take.
 struct alignas(64) AllocationBuffer {
-  /// Slots that are zeroed and young but in no run yet: a bit for each, counted from `ready_address`.
+  /// There is a bit for each slot that is zeroed and young but in no run yet, counted from `ready_address`.
   std::uint64_t ready = 0;
   Address ready_address{};
-  /// Slots that it has yet to look at, `stride` at a time.
+  /// These are the states of the slots that it has yet to look at, which it does `stride` at a time.
   SlotState* next = nullptr;
   SlotState* end = nullptr;
-  Address address{};  // Of `next`.
+  Address address{};  // The slot of `next` lies here.
   std::uint16_t slot_size = 0;
   std::uint16_t stride = 0;
   /// How many bytes to take next time. It starts small, so that threads share the block of a seldom-used type.
@@ -35,7 +35,7 @@ struct alignas(64) AllocationBuffer {
   bool pristine = false;
   bool finalizable = false;
   bool blacklisted = false;
-  bool active = false;  // Listed in `active_classes`.
+  bool active = false;  // The class is listed in `active_classes`.
 };
 
 /// Where a thread gets the malloc blocks of one size: first those that it has freed, which are likely to be in the
@@ -66,10 +66,10 @@ struct ThreadHeap {
   static constexpr unsigned kLargeBins = 4, kBins = detail::size_classes + kLargeBins;
 
   std::array<Bin, kBins> bins{};
-  /// Bytes that it may allocate before it must report to the ledger. Negative when that is due.
+  /// Bytes that it may allocate before it must report to the ledger. It is negative when that is due.
   std::int64_t credit = -1;
   std::int64_t granted = -1;
-  /// Not yet added to the ledger's `used_bytes`.
+  /// Bytes that it has yet to add to the ledger's `used_bytes`.
   Bytes unaccounted = 0;
   /// What it has added to the ledger's `allocated_bytes` since its runs were last dropped.
   Bytes allocated_lately = 0;
@@ -88,7 +88,7 @@ struct ThreadHeap {
   std::int64_t until_sample = 0;
   Word random = 0;
   std::size_t malloc_shard = 0;
-  /// Zero if unknown.
+  /// The thread's id, or zero if that is unknown.
   pid_t owner = 0;
 
   /// Makes its next slow path report to the ledger.
@@ -97,12 +97,12 @@ struct ThreadHeap {
   }
 };
 
-/// Never null: a heap with no credit and no capacity stands in.
+/// It is never null. Until the thread has a heap, one with no credit and no capacity stands in.
 [[gnu::tls_model("initial-exec")]] extern constinit thread_local ThreadHeap* allocating_heap;
 
 /// The caller's heap, made at the first call. The caller is in a NoStop.
 ThreadHeap& own_heap();
-/// The same, with a table of cursors.
+/// Gives the caller's heap, and makes sure that it has a table of cursors.
 ThreadHeap& own_heap_with_cursors();
 /// Adds what the thread has allocated to the ledger, and gives it new credit. It gets more if it asks for big blocks,
 /// or if many threads allocate.
@@ -111,7 +111,7 @@ void account(ThreadHeap& thread, Bytes upcoming = 0);
 /// Takes every thread's runs away, in a pause. Their unused slots stay young and unreached, so the next sweep frees
 /// them. Gives the number of threads that have allocated 64 KiB or more since the last call.
 unsigned drop_all_runs();
-/// In a pause that is followed by a sweep, which frees the cached slots.
+/// Empties every thread's malloc caches. Call it in a pause that is followed by a sweep, which frees those slots.
 void drop_all_caches();
 
 void lock_thread_heaps_for_fork();

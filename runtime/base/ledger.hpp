@@ -14,7 +14,7 @@ namespace gleaner::runtime {
 inline constexpr Bytes kUnlimited = std::numeric_limits<Bytes>::max() / 4;
 
 struct Ledger {
-  /// In slots that are not free. Threads add their part late, so it may dip below zero: read it through used().
+  /// The size of the slots that are not free. Threads add their part late, so it may dip below zero. Use used().
   alignas(64) Relaxed<Bytes> used_bytes;
   Relaxed<Bytes> allocated_bytes;
   /// Counts toward `used_trigger`, since the last collection: references made, and collected slots that were freed by
@@ -33,7 +33,7 @@ struct Ledger {
   Relaxed<Bytes> malloc_limit = kUnlimited;
   /// Collected objects go only into blocks below this fill level, by Half. Fuller ones cost more than they give.
   std::array<Relaxed<unsigned>, 2> fill_limits{4U, 5U};
-  /// The same for malloc blocks, which may go into any block unless there are young collections.
+  /// This is the limit for malloc blocks, which may go into any block unless there are young collections.
   Relaxed<unsigned> malloc_fill_limit = 8;
 
   alignas(64) Relaxed<Bytes> reclaimed_bytes;
@@ -57,7 +57,7 @@ struct Ledger {
   Relaxed<Duration> longest_pause;
   Relaxed<Duration> total_stall;
   Relaxed<Duration> longest_stall;
-  /// In malloc blocks that look leaked and still have their addresses, and the part of those that has left memory.
+  /// The size of the malloc blocks that look leaked and are kept, and the part of those that has left memory.
   Relaxed<Bytes> leaked_bytes;
   Relaxed<Bytes> swapped_bytes;
 

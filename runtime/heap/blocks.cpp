@@ -235,6 +235,7 @@ void EmptyBlocks::flush() {
 void release_block(BlockIndex index) { EmptyBlocks().add(index); }
 
 void set_block_aside(BlockIndex index) {
+  GLEANER_CHECK(is_in_pause(), "a block is set aside in a pause");
   const Slots slots = heap.slots_of(index);
   placement.leaking_until[class_of(index).size_class] = sweep_epoch + kLeakingFor;
   unlist(index);
@@ -310,6 +311,7 @@ BlockIndex fullest_block(const SlotClass& slot_class, unsigned fill_limit) {
 }
 
 void touch_block(BlockIndex block, std::uint8_t block_flags) {
+  GLEANER_CHECK(is_swept(block), "a block is swept before its slots change hands");
   const SlotClass& slot_class = class_of(block);
   const Type& type = *slot_class.type;
   if (type.kind == Kind::malloc && !slot_class.is_large() && !heap.blocks[block].noted) {
@@ -369,6 +371,7 @@ void release_empty_pages() {
 }
 
 void shed_empty_pages() {
+  GLEANER_CHECK(!can_be_stopped(), "pages are shed in a NoStop");
   constexpr Bytes kLeastWaste = 32_MiB;
   // It looks at a block for each this much growth, and releases from no more than take about half a millisecond.
   constexpr Bytes kGrowthPerBlock = kBlockBytes / 32, kMostReleased = 64;

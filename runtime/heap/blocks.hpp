@@ -37,10 +37,10 @@ LargeObject add_large(SlotClass& slot_class, Bytes size, Bytes alignment);
 /// Changes the size where the object lies. Gives the part to zero in `dirty`, or no slot if there is no room.
 LargeObject resize_large(const Slot& slot, Bytes size);
 
-/// Every slot of the block is free, or the large object is.
+/// Gives the block back to the pool. Every slot of it is free, or the large object is.
 void release_block(BlockIndex block);
 
-/// In a pause: clears the tables of a block, or a large object, whose slots stay in use. It has no notes or handles.
+/// Clears the tables of a block or large object whose slots stay in use, in a pause. It has no notes or handles.
 void set_block_aside(BlockIndex block);
 /// Undoes that. `fill` writes the states, and `size` is that of a slot.
 Slots restore_block(BlockIndex block, SlotClass& slot_class, Bytes size, FunctionRef<void(SlotState*)> fill);
@@ -80,13 +80,13 @@ void make_noted(BlockIndex block);
 void set_descriptor_flag(BlockIndex block, std::uint8_t flag, bool value);
 /// The object in use at `address`, if any, in a block that is now swept, noted and flagged. Takes the lock itself.
 Slot prepare_for_notes(Address address, std::uint8_t descriptor_flag = 0);
-/// For the verifier: these slots are being taken now.
+/// Tells the verifier that these slots are being taken now.
 void record_births(BlockIndex block, unsigned first, unsigned count);
 
 /// Gives the system the pages of listed blocks that hold only free slots. Takes the locks itself.
 void release_empty_pages();
-/// The same for a few malloc blocks, if the heap has grown although much of it is holes. Those are in size classes that
-/// the program has moved away from. The caller is in a NoStop.
+/// Does that for a few malloc blocks, if the heap has grown although much of it is holes. Those are in size classes
+/// that the program has moved away from. The caller is in a NoStop.
 void shed_empty_pages();
 
 }  // namespace gleaner::runtime

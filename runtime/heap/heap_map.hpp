@@ -28,18 +28,18 @@ inline constexpr Word kAddressMask = (Word{1} << 48) - 1;
 using BlockIndex = std::uint32_t;
 inline constexpr BlockIndex kNoBlock = ~BlockIndex{0};
 
-/// All that a marker needs of a block, in one word, so that it never sees half of a reuse. Zero for an unused block.
+/// One word holds all that a marker needs of a block, so it never sees half of a reuse. An unused block's is zero.
 struct alignas(8) BlockDescriptor {
   static constexpr std::uint8_t kScanned = 1;
   static constexpr std::uint8_t kUnaligned = 2;  // Pointers count at any byte offset.
   static constexpr std::uint8_t kLarge = 4;
-  static constexpr std::uint8_t kExplicit = 8;   // From malloc.
+  static constexpr std::uint8_t kExplicit = 8;   // The program frees the slots by hand.
   static constexpr std::uint8_t kAttached = 16;  // A slot may be the key of a weak map, or an adopted stack.
-  static constexpr std::uint8_t kSmall = 32;     // Neither large nor unused.
+  static constexpr std::uint8_t kSmall = 32;     // The block holds equal slots.
   static constexpr std::uint8_t kDestructible = 64;
   static constexpr std::uint8_t kMovable = 128;
 
-  /// 2^32 / slot_size, rounded up. In a large object: how many blocks back its first one is.
+  /// This is 2^32 / slot_size, rounded up. In a large object it says how many blocks back the first one is.
   std::uint32_t reciprocal;
   std::uint16_t slot_size;
   /// The block's states take 2^tier bytes. Each tier has a table, so that the states of few slots lie close together.
@@ -58,43 +58,43 @@ struct alignas(8) BlockDescriptor {
 struct SlotClass;
 struct Handle;
 
-/// The rest of what is known of a block, or of a large object at its first block. Under the class's lock.
+/// The rest of what is known of a block, or of a large object at its first block. The class's lock guards it.
 struct alignas(64) Block {
-  /// Null when unused. Stored last, with release, since the sweeper and the markers look at blocks without a lock.
+  /// It is null if unused. Sweepers and markers read it without a lock, so it is stored last, with release.
   std::atomic<SlotClass*> slot_class;
-  /// Stored with release after a sweep, for readers that then rely on its results without the lock.
+  /// The epoch of the last sweep. It is stored with release, since readers then rely on that sweep without the lock.
   std::atomic<std::uint32_t> swept_in;
   BlockIndex next, previous;
-  /// Exact for malloc blocks. For others, as of the last sweep.
+  /// The count is exact for malloc blocks. For others it dates from the last sweep.
   std::uint16_t free_slots;
-  /// Which of the class's lists holds it, plus one. Meaningless until the block is swept.
+  /// Which of the class's lists holds it, plus one. It means nothing until the block is swept.
   std::uint8_t list;
-  /// Has notes or handles, which free() and the sweeper must look at. Read without the lock.
+  /// Some slot has notes or a handle, which free() and the sweeper must look at. It is read without the lock.
   std::atomic<bool> noted;
   /// Its free slots are known to be zero.
   bool pristine;
-  /// `free_slots` when its empty pages were last given to the system.
+  /// The value that `free_slots` had when the block's empty pages were last given to the system.
   std::uint16_t shed_with;
   /// How much had been allocated, in blocks, when a large object last started here. It outlasts the object.
   std::uint32_t used_at;
   /// The size of a large object, spare byte included. Markers read it without the lock.
   std::atomic<Bytes> large_size;
-  /// One per slot, or null. Under the references lock as well.
+  /// It is null, or has an entry for each slot. The references' lock guards it as well.
   Handle** handles;
-  /// Of the contents of its quarantined slots. Under leaks=swap, what runtime/heap/lost_blocks.cpp has seen of it.
+  /// It sums the contents of the quarantined slots. Under leaks=swap, runtime/heap/lost_blocks.cpp keeps counts here.
   std::uint64_t checksum;
-  /// With verify=on: the value of `heap.protections` when each slot was taken.
+  /// With verify=on, this has the value of `heap.protections` when each slot was taken.
   std::uint32_t* births;
 };
 
 static_assert(sizeof(Block) == 64);
 
-/// What happened to a block since the last collection. Under the class's lock; free() reads it without.
+/// What happened to a block since the last collection. It is written under the class's lock, and read without.
 namespace block_flag {
-/// May hold young or cached slots.
+/// The block may hold young or cached slots.
 inline constexpr std::uint8_t kYoung = 1;
 inline constexpr std::uint8_t kAllocatedIn = 2;
-/// Above these: the size class plus one, if free() may take its fast path.
+/// The bits above those hold the size class plus one, if free() may take its fast path.
 inline constexpr unsigned kClassShift = 2;
 inline constexpr std::uint8_t kClassMask = 0xfc;
 }  // namespace block_flag
@@ -146,7 +146,7 @@ struct Slots {
 };
 
 struct HeapMap {
-  // Set once by reserve(). Until then `size` is zero, and no address is in the heap. fit_within() may lower `size`.
+  // reserve() sets these. Until then `size` is zero, and no address is in the heap. fit_within() may lower `size`.
   Address base;
   Bytes size = 0;
   std::atomic<BlockDescriptor>* descriptors = nullptr;
@@ -156,14 +156,14 @@ struct HeapMap {
   std::uint8_t* block_flags = nullptr;
   /// The state of a new object. It changes in pauses, and when a cycle is abandoned, after which either value will do.
   Relaxed<SlotState> new_state = slot_state::kNew;
-  /// Set in a cycle's first pause, and cleared once its markers have stopped.
+  /// It is set in a cycle's first pause, and cleared once its markers have stopped.
   std::atomic<bool> is_marked_concurrently = false;
   Block* blocks = nullptr;
   Notes* notes = nullptr;
-  /// About as much as the process may map of the heap. Under the pool's lock.
+  /// About as much as the process may map of the heap. The pool's lock guards it.
   Bytes room = 0;
-  /// One past the highest block ever used in each half. Only grows, under the pool's lock, with release: the tables
-  /// below it are accessible.
+  /// One past the highest block ever used in each half. It only grows, under the pool's lock. The store is a release,
+  /// since readers go on to the tables below it.
   std::array<std::atomic<BlockIndex>, 2> tops{};
   /// Counts the times that pages were write-protected, for the verifier.
   std::atomic<std::uint32_t> protections = 0;
@@ -176,11 +176,11 @@ struct HeapMap {
   void prepare_for_filter() const;
   /// Makes the pages of `range` accessible, with the table entries that large objects need.
   [[nodiscard]] bool commit(Range range) const;
-  /// The same for the states and notes of a block of small slots.
+  /// Makes the states and notes of a block of small slots accessible.
   [[nodiscard]] bool commit_slots(BlockIndex block, unsigned tier) const;
   /// The lock under which pages are committed. It comes after the pool's and the arenas'.
   static platform::Lock& lock_for_fork();
-  /// In a pause: what is mapped of the heap and its tables. Under RLIMIT_AS, others' memory may lie between.
+  /// Visits what is mapped of the heap and its tables, in a pause. Under RLIMIT_AS, other memory may lie between.
   void for_each_mapping(FunctionRef<void(Range)> visit) const;
 
   [[nodiscard]] Bytes block_count() const { return size / kBlockBytes; }
@@ -214,7 +214,7 @@ struct HeapMap {
     return blocks[slot.block].noted && (notes_of(slot) & note) != 0;
   }
 
-  /// The slots of a block. For any block of a large object, that object. None for an unused block.
+  /// Gives the slots of a block. Any block of a large object gives that object, and an unused block gives none.
   [[nodiscard]] Slots slots_of(BlockIndex block) const {
     const BlockDescriptor found = descriptor(block);
     if (found.has(BlockDescriptor::kLarge)) {

@@ -296,7 +296,7 @@ bool is_held(BlockIndex block) { return record_of(block) != nullptr && record_of
 Range held_pointers() { return {Address::of(tables.held_words.begin()), Address::of(tables.held_words.end())}; }
 
 bool is_ready(BlockIndex block) {
-  // Every allocation in a block, and every free that does not release it, leaves an activity.
+  // Every allocation in a block, and every free that does not release it, sets one of the block's flags.
   if (!heap.descriptor(block).has(BlockDescriptor::kExplicit) || watch_of(block).ready == 0 ||
       heap.block_flags[block] != 0)
     return false;

@@ -1,9 +1,9 @@
 // The heap's side of leaks=swap: which blocks should leave memory, and the record of those that have.
 //
 //   in the tables -> ready     A sweep found it mostly lost, and at rest.
-//   ready -> out               In a pause, once the file backs it. Its descriptor and states are cleared, so no trace
-//   or sweep
-//                              sees it, and the tables' pages go back to the system. A record of a few bytes stays.
+//   ready -> out               In a pause, once the file backs it. Its descriptor and states are cleared, so no
+//                              trace or sweep sees it, and the tables' pages go back to the system. A record of a
+//                              few bytes stays.
 //   out -> in the tables       By recall(), when the program frees or resizes a slot of it, or has written to it.
 //
 // The program may read and write a block in any of these states. What its slots pointed at when it went out is kept
@@ -18,7 +18,7 @@ namespace gleaner::runtime::lost_blocks {
 /// Makes the tables. False if there is no room. Needs the collector lock.
 [[nodiscard]] bool activate();
 
-/// Just before the sweep of a malloc block, under its class's lock: spares the lost slots, and gives their size.
+/// Spares the lost slots, and gives their size. Call it just before a malloc block's sweep, under its class's lock.
 Bytes spare(const Slots& slots);
 /// The program is resizing a large block. The caller holds its class's lock, as for the next.
 void disqualify(BlockIndex block);
@@ -31,9 +31,9 @@ bool recall(Address address);
 
 /// Whether `address` lies in a block that is out. It reads nothing of the block, nor do the next two.
 [[nodiscard]] bool is_out(Address address);
-/// In a pause: the malloc block that starts at `address`, if it is out and was lost when it went. Otherwise empty.
+/// Gives the malloc block at `address` if it is out and was lost when it went, or else nothing. Call it in a pause.
 [[nodiscard]] Range find_lost_and_out(Address address);
-/// In a pause: passes the size and the number of the lost slots of each block that is out.
+/// Passes the size and the number of the lost slots of each block that is out. Call it in a pause.
 void for_each_out(FunctionRef<void(Bytes slot_size, unsigned lost)> visit);
 
 /// A lost block that is out may point into this one, which a dead object therefore does not own alone.

@@ -15,16 +15,16 @@ namespace gleaner::runtime {
 /// The program has made part of the heap unreadable, so a big leak may hold a guard page. Such leaks are kept.
 extern constinit Relaxed<bool> heap_has_guard_pages;
 
-/// Just before the block's sweep: spares the leaks that must not be freed yet.
+/// Spares the leaks that must not be freed yet. Call it just before the block's sweep.
 void quarantine_leaks(const Slots& slots);
 /// Call it when the program frees or resizes a block. `action` is "freed" or "resized".
 void check_not_quarantined(const Slot& slot, const char* action);
-/// In the pause of a leak report, which has no later collection to wait for.
+/// Looks for lost blocks that are reachable again. A leak report calls it, since it has no later sweep to wait for.
 void check_never_lost(FunctionRef<bool(const Slot&)> is_reachable);
 
 // The rest needs the collector lock.
 
-/// Once a whole-heap sweep has finished: puts what it found in the ledger.
+/// Puts what a whole-heap sweep found in the ledger, once it has finished.
 void count_leaks();
 /// Lost slots of this size have left memory.
 void note_swapped(Bytes size);

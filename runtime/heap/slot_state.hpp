@@ -15,7 +15,7 @@
 
 namespace gleaner::runtime {
 
-/// Writers: the thread that owns a free or cached slot, the thread that frees it, markers, and the sweeper. A block is
+/// It is written by the thread that has the slot at hand, the one that frees it, markers, and the sweeper. A block is
 /// swept before anything else writes to its bytes. Between pauses, markers use compare-and-swap where free() may race.
 using SlotState = std::uint8_t;
 
@@ -25,19 +25,19 @@ inline constexpr SlotState kCached = 1;
 inline constexpr SlotState kOld = 2;
 inline constexpr SlotState kYoung = 0x10;
 inline constexpr SlotState kAgeMask = 0x0f;
-/// In place of the age or of kOld: an object whose destructor was skipped held this. It is still usable.
+/// This replaces the age or kOld if an object whose destructor was skipped held the slot. The slot is still usable.
 inline constexpr SlotState kDisowned = 0x0e;
-/// Likewise: its destructor has been queued or run, or a destructor has freed it.
+/// This replaces them once the object's destructor has been queued or run, or a destructor has freed it.
 inline constexpr SlotState kSpent = 0x0f;
-/// Unreachable, but a destructor that has yet to run may read it, so this sweep spares it.
+/// The object is kept for finalization: it is unreachable, but a destructor may yet read it, so this sweep spares it.
 inline constexpr SlotState kDoomed = 0x20;
-/// On a reached object while the evacuator runs: an ambiguous word points at it.
+/// While the evacuator runs, a reached object has this if an ambiguous word points at it.
 inline constexpr SlotState kPinned = kDoomed;
-/// Where an object was, while the evacuator runs. The slot starts with the new address.
+/// While the evacuator runs, this marks a slot that an object has left. The slot starts with the forwarding address.
 inline constexpr SlotState kMoved = kCached;
-/// Young, and not reached by the young trace.
+/// The object is young, and the young trace has not reached it.
 inline constexpr SlotState kUnreached = 0x40;
-/// Not reached by the whole-heap trace.
+/// The whole-heap trace has not reached the object.
 inline constexpr SlotState kWhite = 0x80;
 
 inline constexpr SlotState kNew = kYoung | kUnreached | kWhite;
@@ -45,10 +45,10 @@ inline constexpr unsigned kOldestAge = kDisowned - 1;
 inline constexpr platform::BytePattern kIsFree{0xff, kFree};
 inline constexpr platform::BytePattern kIsOld{kYoung | kOld, kOld};
 inline constexpr platform::BytePattern kIsSpent{kAgeMask, kSpent};
-/// Disowned or spent: a malloc block that goes once it is unreachable, though the program has not freed it by hand.
+/// A disowned or spent malloc block goes once it is unreachable, though the program has not freed it by hand.
 inline constexpr platform::BytePattern kIsReclaimable{kDisowned, kDisowned};
 inline constexpr platform::BytePattern kIsYoung{kYoung, kYoung};
-/// Free or cached.
+/// The slot is free or cached.
 inline constexpr platform::BytePattern kIsVacant{0xfe, 0};
 
 constexpr bool in_use(SlotState state) { return state > kCached; }
@@ -68,7 +68,7 @@ inline bool flip_if(SlotState& state, platform::BytePattern wanted, SlotState bi
   }
   return false;
 }
-/// Atomic, since a concurrent marker may be changing the other bits.
+/// This is atomic, since a concurrent marker may be changing the other bits.
 inline void make_spent(SlotState& state) { __atomic_fetch_or(&state, kSpent, __ATOMIC_RELAXED); }
 }  // namespace slot_state
 
@@ -76,23 +76,23 @@ inline void make_spent(SlotState& state) { __atomic_fetch_or(&state, kSpent, __A
 enum class Trace : SlotState { young = slot_state::kUnreached, whole = slot_state::kWhite };
 
 constexpr SlotState bit_of(Trace trace) { return static_cast<SlotState>(trace); }
-/// In use, and not reached.
+/// Matches the slots that are in use and were not reached.
 constexpr platform::BytePattern unreached_by(Trace trace) { return {bit_of(trace), bit_of(trace)}; }
-/// The same, and not doomed: what the sweep will free.
+/// Matches those of them that are not doomed either, which the sweep will free.
 constexpr platform::BytePattern dead_after(Trace trace) {
   return {static_cast<SlotState>(bit_of(trace) | slot_state::kDoomed), bit_of(trace)};
 }
-/// Not reached, but doomed: what the sweep will spare.
+/// Matches those that are doomed, which the sweep will spare.
 constexpr platform::BytePattern doomed_by(Trace trace) { return {dead_after(trace).mask, dead_after(trace).mask}; }
-/// Reached, and given the doomed bit so that a trace of the dead reports the pointers to it.
+/// Matches the reached slots that were given the doomed bit, so that a trace of the dead reports pointers to them.
 constexpr platform::BytePattern watched_by(Trace trace) { return {dead_after(trace).mask, slot_state::kDoomed}; }
 
-/// Rare facts. All are zero unless the block is `noted`, and in a slot that is not in use. Written by the sweeper,
-/// and once the block is swept by whoever destroys or frees the object.
+/// Notes are rare facts about a slot. They are zero unless the slot is in use and its block is `noted`. The sweeper
+/// writes them, and once the block is swept, so does whoever frees the object.
 using Notes = std::uint8_t;
 
 namespace note {
-/// Whole-heap collections for which this malloc block has been unreachable.
+/// These bits count the whole-heap collections for which this malloc block has been unreachable.
 inline constexpr Notes kQuarantineMask = 7;
 /// An adopted stack: see runtime/heap/adopted_stacks.hpp.
 inline constexpr Notes kStack = 0x20;

@@ -16,31 +16,31 @@
 
 namespace gleaner::runtime::swap_space {
 
-/// At start-up, before the program can change its directory or its environment.
+/// Call it at start-up, before the program can change its directory or its environment.
 void configure();
 /// Makes the table of backed blocks. False if there is no room for it.
 [[nodiscard]] bool activate();
-/// Once that has succeeded: only blocks below this are ever swapped.
+/// Only blocks below this are ever swapped. It is zero until activate() has succeeded.
 BlockIndex capacity();
 
 /// Makes this process's file, unless it has one. Gives null, or why it cannot, with the remedy.
 const char* open();
 [[nodiscard]] bool is_open();
-/// Like open(), for `size` more bytes.
+/// Gives null if the file may grow by `size` bytes, or else why not, with the remedy.
 const char* check_room(Bytes size);
 /// Writes the blocks to their place. Gives null, or why it could not, with the remedy.
 const char* write(Range blocks);
 [[nodiscard]] bool read(Range blocks, Address into);
-/// For blocks that were written and then not mapped.
+/// Frees the place of blocks that were written and then not mapped.
 void erase(Range blocks);
-/// The file holds the same as the blocks.
+/// Maps the file over the blocks, whose contents it must hold already.
 [[nodiscard]] bool map_over(Range blocks);
 
 /// Whether the blocks' place in this process's file may be written although it has been mapped.
 [[nodiscard]] bool may_rewrite();
 /// Any thread may ask about a block that is in use.
 [[nodiscard]] bool is_backed(BlockIndex block);
-/// By this process's file, and not by one that it inherited or whose descriptor it has lost.
+/// Whether this process's own file backs the block, and not one that it inherited or whose descriptor it has lost.
 [[nodiscard]] bool has_place(BlockIndex block);
 /// False for a backed block that has been copied into anonymous memory.
 [[nodiscard]] bool is_mapped(BlockIndex block);

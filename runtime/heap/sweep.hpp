@@ -18,7 +18,7 @@ inline bool is_swept(BlockIndex block) {
   return heap.blocks[block].swept_in.load(std::memory_order_acquire) == sweep_epoch;
 }
 
-/// Of the 64 slots from `first` on, in a block of a finalizable type: those whose destructors the sweep will queue.
+/// Gives a bit for each of the 64 slots from `first` on whose destructor the sweep will queue. The type is finalizable.
 inline std::uint64_t find_dying(const Slots& slots, unsigned first, Trace trace) {
   return slots.find(doomed_by(trace), first) & ~slots.find(slot_state::kIsSpent, first);
 }

@@ -17,14 +17,14 @@ namespace gleaner::runtime {
 enum class Kind : std::uint8_t {
   collected,
   malloc,
-  /// Like malloc, and never a leak.
+  /// It is freed by hand as a malloc block is, but never counts as a leak.
   uncollectable,
 };
 
-/// Immutable once registered, and never freed.
+/// A type does not change once it is registered, and is never freed.
 struct Type {
   Kind kind;
-  /// detail::type_flag.
+  /// The bits are those of detail::type_flag.
   std::uint32_t flags;
   Bytes element_size;
   Bytes alignment;
@@ -32,8 +32,8 @@ struct Type {
   std::string_view name;
   /// The declared pointers of one element.
   std::span<const detail::field_run> fields;
-  /// One for a single object. For an array, one per size class and then the large one. malloc has kMallocShards
-  /// such sets.
+  /// A single object has one class. An array has one for each size class and then one for large arrays. malloc has
+  /// kMallocShards such sets.
   std::span<SlotClass> classes;
 
   [[nodiscard]] bool has(detail::type_flag flag) const { return (flags & flag) != 0; }
@@ -49,17 +49,17 @@ struct SlotClass {
   const Type* type;
   /// Guards what follows, and the class's blocks. Classes share these locks, so a thread holds only one.
   platform::Lock* lock;
-  /// Zero for large objects.
+  /// It is zero for large objects.
   Bytes slot_size;
   unsigned slots_per_block;
-  /// Its cursor in each thread's table.
+  /// The index of its cursor in each thread's table.
   std::uint32_t id;
   /// Its place in the set.
   unsigned size_class;
   std::array<BlockIndex, kFillLevels> lists;
   /// A bit for each of those lists that is not empty. Allocators read it without the lock, as a hint.
   Relaxed<std::uint8_t> listed_levels;
-  /// The block that threads are sharing out, and its first slot that none has claimed.
+  /// The block that threads are sharing out, and its first slot that is in no thread's buffer yet.
   BlockIndex current;
   unsigned next_slot;
   /// The program has used a block of this class that looked unreachable, so such blocks are kept.
@@ -76,12 +76,12 @@ inline constexpr std::size_t kArrayClasses = detail::size_classes + 1;
 /// Threads that take slots from the same block fight over the cache lines of its states, so they are spread out.
 inline constexpr std::size_t kMallocShards = 8;
 
-/// Registers the two explicit types. Runs once, at start-up.
+/// Registers the two explicit types. Call it once, at start-up.
 void create_explicit_types();
 const Type& explicit_type(Kind kind);
 
-/// The runtime's copy of `info`, registered at the first call. Null past the limit on classes. Call it outside any
-/// NoStop, since it may take the loader's lock.
+/// Gives the runtime's copy of `info`, which the first call registers, or null past the limit on classes. Call it
+/// outside any NoStop, since it may take the loader's lock.
 const Type* type_of(detail::type_info& info);
 /// The class whose slots hold more than `bytes` at this alignment.
 SlotClass& class_for(const Type& type, Bytes bytes, Bytes alignment, std::size_t shard = 0);

@@ -8,9 +8,9 @@
 
 namespace gleaner::runtime::early_release {
 
-/// In a pause, as a sweep begins: the slots that it covers are about to change hands.
+/// Call it in the pause in which a sweep begins, since the slots that it covers are about to change hands.
 void forget(Trace trace);
-/// For the sweeper: these slots of one malloc block are doomed.
+/// The sweeper passes the doomed slots of one malloc block.
 void add(Trace trace, std::span<const SlotSet> doomed);
 /// The sweep has ended, so every destructor that may read those slots is in the queue.
 void allow(Trace trace);
