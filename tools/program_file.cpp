@@ -1,6 +1,7 @@
 #include "tools/program_file.hpp"
 
-#include <elf.h>
+#include <fcntl.h>
+#include <gelf.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -23,22 +24,37 @@ bool is_runnable(const std::filesystem::path& path) {
   return access(path.c_str(), X_OK) == 0 && std::filesystem::is_regular_file(path);
 }
 
-template <class Record>
-bool read_record(std::istream& file, std::uint64_t offset, Record& record) {
-  return static_cast<bool>(
-      file.seekg(static_cast<std::streamoff>(offset)).read(reinterpret_cast<char*>(&record), sizeof record));
+/// A file as libelf reads it. The handle is null if the file cannot be read.
+struct ElfFile {
+  explicit ElfFile(const std::filesystem::path& path) : descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
+    elf_version(EV_CURRENT);
+    handle = elf_begin(descriptor, ELF_C_READ, nullptr);
+  }
+  ~ElfFile() {
+    elf_end(handle);
+    if (descriptor >= 0) close(descriptor);
+  }
+  ElfFile(const ElfFile&) = delete;
+  ElfFile& operator=(const ElfFile&) = delete;
+
+  int descriptor;
+  Elf* handle = nullptr;
+};
+
+bool has_soname(Elf* file, const GElf_Phdr& segment) {
+  Elf_Data* entries = elf_getdata_rawchunk(file, static_cast<off_t>(segment.p_offset), segment.p_filesz, ELF_T_DYN);
+  GElf_Dyn entry{};
+  for (int index = 0; gelf_getdyn(entries, index, &entry) != nullptr && entry.d_tag != DT_NULL; ++index) {
+    if (entry.d_tag == DT_SONAME) return true;
+  }
+  return false;
 }
 
 /// Having no interpreter, the loader itself looks like a static program, except that it has a library's name.
-bool uses_loader(std::istream& file, const Elf64_Ehdr& header) {
-  Elf64_Phdr segment{};
-  for (unsigned i = 0; i < header.e_phnum && read_record(file, header.e_phoff + i * sizeof segment, segment); ++i) {
-    if (segment.p_type == PT_INTERP) return true;
-    Elf64_Dyn entry{};
-    for (auto at = segment.p_offset; segment.p_type == PT_DYNAMIC && read_record(file, at, entry); at += sizeof entry) {
-      if (entry.d_tag == DT_SONAME) return true;
-      if (entry.d_tag == DT_NULL) break;
-    }
+bool uses_loader(Elf* file) {
+  GElf_Phdr segment{};
+  for (int index = 0; gelf_getphdr(file, index, &segment) != nullptr; ++index) {
+    if (segment.p_type == PT_INTERP || (segment.p_type == PT_DYNAMIC && has_soname(file, segment))) return true;
   }
   return false;
 }
@@ -95,13 +111,13 @@ std::optional<std::string> obstacle_to_preloading(const std::filesystem::path& p
     return subject + " " + privilege + ", so the loader ignores LD_PRELOAD; run a plain copy of it, or link it with " +
            "libgleaner.so";
   }
-  std::ifstream file(binary, std::ios::binary);
-  Elf64_Ehdr header{};
-  if (!read_record(file, 0, header) || std::memcmp(header.e_ident, ELFMAG, SELFMAG) != 0) return {};
+  const ElfFile file(binary);
+  GElf_Ehdr header{};
+  if (gelf_getehdr(file.handle, &header) == nullptr) return {};
   if (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_machine != EM_X86_64) {
     return subject + " is not a 64-bit x86 program, which is all that libgleaner.so fits";
   }
-  if (uses_loader(file, header)) return {};
+  if (uses_loader(file.handle)) return {};
   return subject + " is statically linked, so nothing can be preloaded into it; link it dynamically";
 }
 
