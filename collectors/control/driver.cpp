@@ -30,10 +30,15 @@ constinit std::array<std::byte, sizeof(runtime::NoStop)> forking{};
 /// The number of `no_pause` guards that this thread has made and not destroyed.
 [[gnu::tls_model("initial-exec")]] constinit thread_local int own_guards = 0;
 
-/// Takes a checkpoint now, whatever the triggers say.
-void look_again() {
-  ledger.look_again = true;
-  runtime::collector::checkpoint(0);
+/// Does what an allocator would have done but for a `no_pause`, whatever the triggers say.
+void take_postponed_pause() {
+  runtime::embedder().with_permission(Reason::heap_grew, [] {
+    runtime::run_as_collector([] {
+      const runtime::Stall stall;
+      with_collector_lock([] { scheduler.on_growth(0, background::is_running()); });
+    });
+  });
+  runtime::start_destructor_threads(false);
 }
 
 }  // namespace
@@ -100,7 +105,7 @@ void begin_no_pause() {
 void end_no_pause() {
   --own_guards;
   // The pause is taken here, or a program that is nearly always in a guard would never be collected.
-  if (scheduler.gate().release()) look_again();
+  if (scheduler.gate().release()) take_postponed_pause();
 }
 
 bool collect_for(Duration length) {

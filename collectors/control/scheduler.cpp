@@ -108,7 +108,7 @@ void Scheduler::set_triggers() {
   const Bytes used = ledger.weight();
   const HeapState heap = state();
   Bytes trigger = used + std::min(room_until_collection(heap), room_for_soft_targets());
-  if (is_behind_) trigger = look_in_at_;
+  if (is_behind_ || was_put_off_) trigger = look_in_at_;
   if (sweeping || !has_anything_to_collect()) trigger = kUnlimited;
   // Under an embedder a cycle's pauses are taken by an allocator. So a program with one thread is never signalled.
   const bool awaits_allocator = next() == Next::pauses && runtime::has_embedder();
@@ -222,6 +222,9 @@ void Scheduler::force_collection() {
 void Scheduler::on_growth(Bytes upcoming, bool background) {
   collections_.is_idle = false;
   has_background_thread_ = background;
+  // Pauses need no longer fit the loans of a program that has stopped lending.
+  if (gate_.wait_for_loan() == Duration{} && std::exchange(loan_length_, {}) != Duration{})
+    policy_.set_goals(make_goals());
   if (next() == Next::pauses || (!background && collections_.has_work())) take_step({platform::now() + kShareOfWork});
 
   // An allocator's share of a sweep grows with what has been allocated since it began, which no policy bounds.
@@ -242,6 +245,7 @@ void Scheduler::on_growth(Bytes upcoming, bool background) {
            !collections_.is_sweeping() && !owes_full_collection_;
   };
   const bool was_behind = std::exchange(is_behind_, false);
+  was_put_off_ = false;
   if (forced) {
     allocated_at_force_ = ledger.allocated_bytes;
     if (!owes_full_collection_) if_pause_is_bearable([&] { force_collection(); });
@@ -251,14 +255,14 @@ void Scheduler::on_growth(Bytes upcoming, bool background) {
   } else if (awaits_thread) {
     is_behind_ = true;
   } else if (may_collect()) {
-    const bool was_allowed = if_pause_is_bearable([&] {
+    was_put_off_ = !if_pause_is_bearable([&] {
       if (!was_behind || collector_->why_old_is_due(heap()) == nullptr) collector_->on_growth(heap());
       // The whole heap waits for one checkpoint at most, and not for a large object that is about to take its memory.
       const char* cause = collector_->why_old_is_due(heap());
       if (cause != nullptr && (was_behind || upcoming >= kLookIn) && may_collect())
         collector_->collect_old(heap(), cause);
     });
-    is_behind_ = !was_allowed || (may_collect() && collector_->why_old_is_due(heap()) != nullptr);
+    is_behind_ = was_put_off_ ? was_behind : may_collect() && collector_->why_old_is_due(heap()) != nullptr;
   }
   look_in_at_ = ledger.weight() + kLookIn;
   sweep({platform::now() + kShareOfWork});
@@ -274,17 +278,16 @@ bool Scheduler::on_loan(Duration length) {
   const Limit limit{start + length};
   if (has_anything_to_collect()) collections_.look_at_roots();
   is_in_loan_ = true;
-  is_behind_ = false;
+  is_behind_ = was_put_off_ = false;
   bool is_done = false;
-  for (bool has_paused = false, has_collected = false; !is_done && !limit.reached();) {
-    // The policy fits one pause into the loan, so a second starts only while most of it is left.
-    const bool has_time = !has_paused || platform::now() < start + length / 4;
+  for (bool is_first = true, has_collected = false; !is_done && !limit.reached(); is_first = false) {
+    // The policy fits a pause into its goal, which is at most the loan, so one starts only while most of that is left.
+    const bool has_time = is_first || platform::now() + policy_.goals().max_pause * 3 / 4 < start + length;
     const HeapState heap = state(has_collected ? 0 : expected, has_collected ? 0 : expected);
     const bool is_due = has_anything_to_collect() && !collections_.is_sweeping() && !owes_full_collection_ &&
                         ledger.used() >= collections_.retry_at() &&
                         (room_until_collection(heap) == 0 || collector_->why_old_is_due(heap) != nullptr);
     if ((is_due || next() == Next::pauses) && !has_time) break;
-    const std::uint64_t pauses = ledger.pauses;
     if (is_due && !std::exchange(has_collected, true)) {
       collector_->on_growth(heap);
     } else if (collections_.has_work() || owes_full_collection_) {
@@ -294,7 +297,6 @@ bool Scheduler::on_loan(Duration length) {
     } else {
       is_done = true;
     }
-    has_paused |= ledger.pauses != pauses;
   }
   is_in_loan_ = false;
 
@@ -333,7 +335,7 @@ void Scheduler::come_to_rest(const char* reason) {
 
 bool Scheduler::collect_now(const FullRequest& request) {
   come_to_rest(request.cause);
-  collections_.is_idle = owes_full_collection_ = is_behind_ = false;
+  collections_.is_idle = owes_full_collection_ = is_behind_ = was_put_off_ = false;
   const std::uint64_t before = ledger.full_collections;
   collector_->collect_full(request);
   finish_sweep();

@@ -77,8 +77,10 @@ class Scheduler {
   bool owes_full_collection_ = false;
   /// The program had a heap before its first collected object. A trace must fill the blacklist before that is placed.
   bool noise_unknown_ = false;
-  /// The last checkpoint started a collection, or was not allowed to, and another is due.
+  /// The last checkpoint started a collection, and one of the whole heap is due as well.
   bool is_behind_ = false;
+  /// The program could not bear a pause at the last checkpoint.
+  bool was_put_off_ = false;
   /// If so, the next checkpoint comes at this many bytes in use.
   Bytes look_in_at_ = 0;
   /// Soft references are not cleared again until the heap's blocks have come to this.
