@@ -153,7 +153,7 @@ void gleaner_table_set(weak_table* table, const volatile void* key, const volati
 
 void* gleaner_table_get(weak_table* table, const volatile void* key) noexcept {
   const NoStop no_stop;
-  return runtime::table_get(*table, Address::of(key)).as();
+  return runtime::table_find(*table, Address::of(key)).value_or(Address()).as();
 }
 
 bool gleaner_table_erase(weak_table* table, const volatile void* key) noexcept {

@@ -1,216 +1,169 @@
 #include "runtime/references/references.hpp"
 
-#include <bit>
-
-#include "platform/own_memory.hpp"
 #include "platform/sanitizers.hpp"
 #include "runtime/heap/blocks.hpp"
 #include "runtime/heap/sweep.hpp"
 #include "runtime/references/destructors.hpp"
-
-namespace gleaner::runtime {
-
-/// A weak map's entry, or an action.
-struct Attachment {
-  /// Among those of its handle.
-  Attachment* next;
-  Attachment* previous;
-  /// In its bucket of the index.
-  Attachment* bucket_next;
-  /// Null for an action.
-  detail::weak_table* table;
-  Attachment* table_next;
-  Attachment* table_previous;
-  Handle* handle;
-  Bytes key_offset;
-  /// Held through a handle, so that it may move. An action's address is the offset.
-  detail::weak_handle value;
-  /// In `young_values`, which it stays through reuse.
-  bool remembered;
-  bool indexed;
-};
-
-struct Handle {
-  /// read_weak() reads these two without the lock, so handles are never unmapped.
-  std::atomic<Address> target;
-  std::atomic<std::uint16_t> generation;
-  Attachment* attachments;
-  Handle* next;
-};
-
-}  // namespace gleaner::runtime
-
-struct gleaner::detail::weak_table {
-  runtime::Attachment* first;
-  std::size_t size;
-};
+#include "runtime/references/records.hpp"
 
 namespace gleaner::runtime {
 namespace {
 
 using platform::Locked;
 
-/// Keeps unused records for reuse, linked through `next`.
-template <class Record>
-class Recycler {
+/// Some of the handles, and their attachments. Its lock comes after the classes' locks, and a thread holds only one
+/// shard's at a time. Every member function needs it.
+class alignas(64) Shard {
  public:
-  Record* take() {
-    if (unused_ != nullptr) return std::exchange(unused_, unused_->next);
-    if (left_ == 0)
-      fresh_ = static_cast<Record*>(platform::own_allocate((left_ = 32_KiB / sizeof(Record)) * sizeof(Record)));
-    --left_;
-    return fresh_++;
+  Handle& make_handle(Address target, unsigned own_index) {
+    Handle& made = *handles_.take();
+    made.target.store(target, std::memory_order_release);  // It follows the change of generation: see resolve().
+    made.shard.store(static_cast<std::uint8_t>(own_index), std::memory_order_relaxed);
+    made.attachments = nullptr;
+    return made;
   }
-  void give(Record* record) { record->next = std::exchange(unused_, record); }
+
+  void recycle(Handle& handle) {
+    // A handle whose generations are used up is never used again, or an old reference would see its new target.
+    if (++handle.generation != std::numeric_limits<std::uint16_t>::max()) handles_.give(&handle);
+  }
+
+  Attachment& attach(Handle& handle, detail::weak_table* table, Bytes key_offset, detail::weak_handle value) {
+    Attachment& added = *attachments_.take();
+    Attachment* first = handle.attachments;
+    Attachment*& place = first != nullptr ? first->next : handle.attachments;
+    added = {.next = place,
+             .previous = first,
+             .bucket_next = nullptr,
+             .table = table,
+             .table_next = nullptr,
+             .table_previous = nullptr,
+             .handle = &handle,
+             .key_offset = key_offset,
+             .value = value,
+             .remembered = added.remembered,
+             .indexed = table != nullptr && first != nullptr};
+    if (place != nullptr) place->previous = &added;
+    place = &added;
+    if (added.indexed) index_.add(added);
+    if (table != nullptr) {
+      detail::weak_table::Part& part = part_of(added);
+      added.table_next = std::exchange(part.first, &added);
+      if (added.table_next != nullptr) added.table_next->table_previous = &added;
+      part.size.store(part.size.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+    }
+    return added;
+  }
+
+  void detach(Attachment& gone) {
+    (gone.previous != nullptr ? gone.previous->next : gone.handle->attachments) = gone.next;
+    if (gone.next != nullptr) gone.next->previous = gone.previous;
+    if (gone.indexed) index_.remove(gone);
+    if (gone.table != nullptr) {
+      detail::weak_table::Part& part = part_of(gone);
+      (gone.table_previous != nullptr ? gone.table_previous->table_next : part.first) = gone.table_next;
+      if (gone.table_next != nullptr) gone.table_next->table_previous = gone.table_previous;
+      part.size.store(part.size.load(std::memory_order_relaxed) - 1, std::memory_order_relaxed);
+    }
+    gone.table = nullptr;
+    attachments_.give(&gone);
+  }
+
+  [[nodiscard]] Attachment* find(const detail::weak_table& table, const Handle* handle, Bytes key_offset) const {
+    Attachment* first = handle != nullptr ? handle->attachments : nullptr;
+    if (first == nullptr || (first->table == &table && first->key_offset == key_offset)) return first;
+    return first->next != nullptr ? index_.find(&table, handle, key_offset) : nullptr;
+  }
+
+  platform::Lock lock;
+  /// The entries whose values may be young.
+  platform::OwnVector<Attachment*> young_values;
+  /// What the barrier has recorded. They are handles, since a young collection may move the objects before the
+  /// concurrent trace takes them.
+  platform::OwnVector<detail::weak_handle> barrier_roots;
 
  private:
-  Record* unused_ = nullptr;
-  Record* fresh_ = nullptr;
-  std::size_t left_ = 0;
+  static detail::weak_table::Part& part_of(const Attachment& entry) {
+    return entry.table->parts[entry.handle->shard.load(std::memory_order_relaxed)];
+  }
+
+  Recycler<Handle> handles_;
+  Recycler<Attachment> attachments_;
+  EntryIndex index_;
 };
 
-/// Finds the entries of an object that has many, such as an array whose elements are keys. An entry that came first on
-/// its handle is left out, and stays first there, so the usual object with one entry costs nothing here.
-class EntryIndex {
- public:
-  [[nodiscard]] Attachment* find(const detail::weak_table* table, const Handle* handle, Bytes key_offset) const {
-    Attachment* entry = count_ != 0 ? bucket(table, handle, key_offset) : nullptr;
-    while (entry != nullptr && (entry->table != table || entry->handle != handle || entry->key_offset != key_offset))
-      entry = entry->bucket_next;
-    return entry;
-  }
-
-  void add(Attachment& entry) {
-    if (++count_ > buckets_.size()) grow();
-    chain(entry);
-  }
-
-  void remove(const Attachment& entry) {
-    Attachment** link = &bucket(entry.table, entry.handle, entry.key_offset);
-    while (*link != &entry) link = &(*link)->bucket_next;
-    *link = entry.bucket_next;
-    if (--count_ == 0) buckets_.reset();
-  }
-
- private:
-  /// By the handle and not the address, since the object may move.
-  Attachment*& bucket(const detail::weak_table* table, const Handle* handle, Bytes key_offset) const {
-    constexpr Word kGoldenRatio = 0x9e3779b97f4a7c15;
-    Word hash = 0;
-    for (const Word part : {Address::of(table).value(), Address::of(handle).value(), key_offset}) {
-      hash = (std::rotl(hash, 32) ^ part) * kGoldenRatio;
-    }
-    return buckets_[hash >> std::countl_zero(buckets_.size() - 1)];
-  }
-
-  void chain(Attachment& entry) {
-    entry.bucket_next = std::exchange(bucket(entry.table, entry.handle, entry.key_offset), &entry);
-  }
-
-  void grow() {
-    platform::ScopedVector<Attachment*> old;
-    old.swap(buckets_);
-    buckets_.resize(std::max<std::size_t>(2 * old.size(), 32));
-    for (Attachment* entry : old) {
-      while (entry != nullptr) chain(*std::exchange(entry, entry->bucket_next));
-    }
-  }
-
-  /// A power of two of them.
-  platform::OwnVector<Attachment*> buckets_;
-  std::size_t count_ = 0;
+struct References {
+  std::array<Shard, kReferenceShards> shards;
+  /// It is raised only in pauses. Whoever records a root reads it under a shard's lock.
+  Relaxed<ReferenceBarrier> barrier = ReferenceBarrier::none;
+  Relaxed<bool> actions_waiting = false;
 };
+constinit References references;
 
-// All under `lock`, which comes after the classes' locks.
-constinit platform::Lock lock;
-constinit Recycler<Handle> handles;
-constinit Recycler<Attachment> attachments;
-constinit EntryIndex entry_index;
-constinit platform::OwnVector<Attachment*> young_values;
-/// Handles, since a young collection may move the objects before the concurrent trace takes them.
-constinit platform::OwnVector<detail::weak_handle> barrier_roots;
-/// read_weak() reads it without the lock. It is raised only in pauses.
-constinit Relaxed<ReferenceBarrier> barrier = ReferenceBarrier::none;
-constinit bool actions_waiting = false;
+/// The shard that makes the handles of a block's objects, and the block's list of them.
+unsigned home_of(const Slot& slot) { return slot.block % kReferenceShards; }
 
 Handle* handle_of(const Slot& slot) {
-  // Without the lock this is a hint, which is right for the caller that owns or sweeps the object.
+  // These acquire the zeroed list, and the handle's fields, from the thread that made them.
   Handle** all = __atomic_load_n(&heap.blocks[slot.block].handles, __ATOMIC_ACQUIRE);
-  return all != nullptr ? __atomic_load_n(&all[slot.index], __ATOMIC_RELAXED) : nullptr;
+  return all != nullptr ? __atomic_load_n(&all[slot.index], __ATOMIC_ACQUIRE) : nullptr;
 }
 
-Handle*& entry_for(const Slot& slot) {
-  Handle**& all = heap.blocks[slot.block].handles;
+/// A block's first handle needs the lock of its home shard.
+void set_handle(const Slot& slot, Handle* handle) {
+  Handle**& list = heap.blocks[slot.block].handles;
+  Handle** all = __atomic_load_n(&list, __ATOMIC_ACQUIRE);
   if (all == nullptr) {
-    const Bytes size = class_of(slot.block).slots_per_block * sizeof(void*);
-    __atomic_store_n(&all, static_cast<Handle**>(platform::own_allocate(size)), __ATOMIC_RELEASE);
+    all = static_cast<Handle**>(platform::own_allocate(class_of(slot.block).slots_per_block * sizeof(void*)));
+    __atomic_store_n(&list, all, __ATOMIC_RELEASE);
   }
-  return all[slot.index];
+  __atomic_store_n(&all[slot.index], handle, __ATOMIC_RELEASE);
 }
 
-Handle& ensure_handle(const Slot& slot) {
-  Handle*& handle = entry_for(slot);
-  if (handle == nullptr) {
-    Handle* made = handles.take();
-    made->target.store(slot.address, std::memory_order_release);  // After the change of generation, for read_weak().
-    made->attachments = nullptr;
-    __atomic_store_n(&handle, made, __ATOMIC_RELAXED);
+/// Holds the lock under which an object's handle stays as it is: that of the handle's shard, or of the home shard if
+/// the object has none.
+class LockedHandle {
+ public:
+  explicit LockedHandle(const Slot& slot) : slot_(slot) {
+    // The handle may be made or retired before the lock is ours.
+    for (;; shard().lock.unlock()) {
+      handle_ = handle_of(slot);
+      index_ = handle_ != nullptr ? handle_->shard.load(std::memory_order_relaxed) : home_of(slot);
+      shard().lock.lock();
+      if (handle_of(slot) == handle_) break;
+    }
   }
-  return *handle;
-}
+  ~LockedHandle() { shard().lock.unlock(); }
+  LockedHandle(const LockedHandle&) = delete;
+  LockedHandle& operator=(const LockedHandle&) = delete;
 
-Attachment& attach(Handle& handle, detail::weak_table* table, Bytes key_offset, detail::weak_handle value) {
-  Attachment& added = *attachments.take();
-  Attachment* first = handle.attachments;
-  Attachment*& place = first != nullptr ? first->next : handle.attachments;
-  added = {place,
-           first,
-           nullptr,
-           table,
-           nullptr,
-           nullptr,
-           &handle,
-           key_offset,
-           value,
-           added.remembered,
-           table != nullptr && first != nullptr};
-  if (place != nullptr) place->previous = &added;
-  place = &added;
-  if (added.indexed) entry_index.add(added);
-  if (table != nullptr) {
-    added.table_next = std::exchange(table->first, &added);
-    if (added.table_next != nullptr) added.table_next->table_previous = &added;
-    ++table->size;
+  [[nodiscard]] Shard& shard() const { return references.shards[index_]; }
+  [[nodiscard]] Handle* get() const { return handle_; }
+  /// A new handle of the same shard, which the object does not have yet.
+  [[nodiscard]] Handle& make_another() const { return shard().make_handle(slot_.address, index_); }
+  Handle& ensure() {
+    if (handle_ == nullptr) set_handle(slot_, handle_ = &make_another());
+    return *handle_;
   }
-  return added;
-}
-
-void detach(Attachment& gone) {
-  (gone.previous != nullptr ? gone.previous->next : gone.handle->attachments) = gone.next;
-  if (gone.next != nullptr) gone.next->previous = gone.previous;
-  if (gone.indexed) entry_index.remove(gone);
-  if (gone.table != nullptr) {
-    (gone.table_previous != nullptr ? gone.table_previous->table_next : gone.table->first) = gone.table_next;
-    if (gone.table_next != nullptr) gone.table_next->table_previous = gone.table_previous;
-    --gone.table->size;
+  [[nodiscard]] Attachment* find(const detail::weak_table& table, Address key) const {
+    return shard().find(table, handle_, key - slot_.address);
   }
-  gone.table = nullptr;
-  attachments.give(&gone);
-}
 
-Attachment* find_entry(const detail::weak_table& table, Address key) {
-  const Slot slot = heap.find(key);
-  const Handle* handle = slot ? handle_of(slot) : nullptr;
-  Attachment* first = handle != nullptr ? handle->attachments : nullptr;
-  if (first == nullptr || (first->table == &table && first->key_offset == key - slot.address)) return first;
-  return first->next != nullptr ? entry_index.find(&table, handle, key - slot.address) : nullptr;
+ private:
+  const Slot& slot_;
+  Handle* handle_ = nullptr;
+  unsigned index_ = 0;
+};
+
+detail::weak_handle name_of(const Handle& handle, Bytes offset) {
+  return {Address::of(&handle).value() | Word{handle.generation.load(std::memory_order_relaxed)} << 48, offset};
 }
 
 /// The target as of the last sweep of its block, or null.
 Address resolve(detail::weak_handle weak) {
   if (weak.entry == 0) return Address(weak.offset);
   const Handle& handle = *Address(weak.entry & kAddressMask).as<Handle>();
-  // Acquire, and in this order: a target stored for a later use of the handle comes with a later generation.
+  // The order matters: a target that was stored for a later use of the handle comes with a later generation.
   const Address target = handle.target.load(std::memory_order_acquire);
   return handle.generation.load(std::memory_order_acquire) == weak.entry >> 48 ? target + weak.offset : Address();
 }
@@ -222,19 +175,30 @@ bool is_young(Address object) {
 
 void retire(const Slot& slot, bool gone) {
   if (handle_of(slot) == nullptr) return;
-  const Locked guard(lock);
-  Handle* handle = std::exchange(entry_for(slot), nullptr);
-  while (Attachment* first = handle->attachments) {
+  const LockedHandle locked(slot);
+  if (locked.get() == nullptr) return;
+  Handle* successor = nullptr;  // It holds the actions of an object that is only doomed.
+  while (Attachment* first = locked.get()->attachments) {
     if (first->table == nullptr && gone) {
       queue_action(resolve(first->value).as<detail::action>());
     } else if (first->table == nullptr) {
-      attach(ensure_handle(slot), nullptr, 0, first->value);
-      actions_waiting = true;
+      if (successor == nullptr) successor = &locked.make_another();
+      locked.shard().attach(*successor, nullptr, 0, first->value);
+      references.actions_waiting = true;
     }
-    detach(*first);
+    locked.shard().detach(*first);
   }
-  // A handle whose generations are used up is never used again, or an old reference would see its new target.
-  if (++handle->generation != std::numeric_limits<std::uint16_t>::max()) handles.give(handle);
+  set_handle(slot, successor);
+  locked.shard().recycle(*locked.get());
+}
+
+/// Passes each shard's part of the table, under that shard's lock.
+template <class Visit>
+void for_each_part(detail::weak_table& table, Visit visit) {
+  for (unsigned index = 0; index < kReferenceShards; ++index) {
+    const Locked guard(references.shards[index].lock);
+    visit(references.shards[index], table.parts[index]);
+  }
 }
 
 }  // namespace
@@ -243,9 +207,9 @@ detail::weak_handle make_weak(Address target) {
   if (!heap.contains(target)) return {0, target.value()};
   const Slot slot = prepare_for_notes(target);
   if (!slot) return {};
-  const Locked guard(lock);
-  const Handle& handle = ensure_handle(slot);
-  return {Address::of(&handle).value() | Word{handle.generation} << 48, target - slot.address};
+  // The caller holds the object, so a handle that it has stays.
+  const Handle* handle = handle_of(slot);
+  return name_of(handle != nullptr ? *handle : LockedHandle(slot).ensure(), target - slot.address);
 }
 
 Address read_weak(detail::weak_handle weak) {
@@ -253,27 +217,29 @@ Address read_weak(detail::weak_handle weak) {
   const Slot slot = heap.find(target);
   if (slot) sweep_if_needed(slot.block);
   if (!resolve(weak)) return {};
-  if (barrier == ReferenceBarrier::values_and_reads && slot &&
-      unreached_by(Trace::whole).matches(slot_state::load(slot.state))) {
-    const Locked guard(lock);
+  const auto must_record = [] { return references.barrier == ReferenceBarrier::values_and_reads; };
+  if (must_record() && slot && unreached_by(Trace::whole).matches(slot_state::load(slot.state))) {
+    Shard& shard = references.shards[home_of(slot)];
+    const Locked guard(shard.lock);
     // It records the address, since the program may delete the object after it has taken a pointer out of it. Nothing
     // moves while this barrier is up.
-    barrier_roots.push_back({0, target.value()});
+    if (must_record()) shard.barrier_roots.push_back({0, target.value()});
   }
   return target;
 }
 
 void add_action(const Slot& target, detail::action* action) {
   prepare_for_notes(target.address);
-  const Locked guard(lock);
-  attach(ensure_handle(target), nullptr, 0, {0, Address::of(action).value()});
+  LockedHandle locked(target);
+  locked.shard().attach(locked.ensure(), nullptr, 0, {0, Address::of(action).value()});
 }
 
 detail::weak_table* create_table() { return platform::own_new<detail::weak_table>(); }
 
 void clear_table(detail::weak_table& table) {
-  const Locked guard(lock);
-  while (table.first != nullptr) detach(*table.first);
+  for_each_part(table, [](Shard& shard, const detail::weak_table::Part& part) {
+    while (part.first != nullptr) shard.detach(*part.first);
+  });
 }
 
 void destroy_table(detail::weak_table* table) {
@@ -286,99 +252,125 @@ void table_set(detail::weak_table& table, Address key, Address value) {
   const detail::weak_handle held = make_weak(value);
   const Slot slot = prepare_for_notes(key, BlockDescriptor::kAttached);
   if (!slot) return;
-  const Locked guard(lock);
-  Attachment* entry = find_entry(table, key);
-  if (entry == nullptr) entry = &attach(ensure_handle(slot), &table, key - slot.address, {});
+  LockedHandle locked(slot);
+  Shard& shard = locked.shard();
+  Attachment* entry = locked.find(table, key);
+  if (entry == nullptr) entry = &shard.attach(locked.ensure(), &table, key - slot.address, {});
   entry->value = held;
-  if (is_young(value) && !std::exchange(entry->remembered, true)) young_values.push_back(entry);
-  if (barrier != ReferenceBarrier::none) barrier_roots.push_back(held);
+  if (is_young(value) && !std::exchange(entry->remembered, true)) shard.young_values.push_back(entry);
+  if (references.barrier != ReferenceBarrier::none) shard.barrier_roots.push_back(held);
 }
 
-Address table_get(detail::weak_table& table, Address key) {
-  if (const Slot slot = heap.find(key)) sweep_if_needed(slot.block);
-  Address value;
-  {
-    const Locked guard(lock);
-    if (const Attachment* entry = find_entry(table, key)) value = resolve(entry->value);
+std::optional<Address> table_find(detail::weak_table& table, Address key) {
+  const Slot slot = heap.find(key);
+  if (!slot) return {};
+  sweep_if_needed(slot.block);
+  std::optional<Address> value;
+  if (handle_of(slot) != nullptr) {
+    const LockedHandle locked(slot);
+    if (const Attachment* entry = locked.find(table, key)) value = resolve(entry->value);
   }
   platform::sanitizers::receive(&table);
   return value;
 }
 
 bool table_erase(detail::weak_table& table, Address key) {
-  const Locked guard(lock);
-  Attachment* entry = find_entry(table, key);
-  if (entry != nullptr) detach(*entry);
+  const Slot slot = heap.find(key);
+  if (!slot) return false;
+  const LockedHandle locked(slot);
+  Attachment* entry = locked.find(table, key);
+  if (entry != nullptr) locked.shard().detach(*entry);
   return entry != nullptr;
 }
 
 std::size_t table_size(detail::weak_table& table) {
-  const Locked guard(lock);
-  return table.size;
+  std::size_t size = 0;
+  for (const detail::weak_table::Part& part : table.parts) size += part.size.load(std::memory_order_relaxed);
+  return size;
+}
+
+std::size_t table_keys(detail::weak_table& table, std::span<detail::weak_handle> keys) {
+  std::size_t count = 0;
+  for_each_part(table, [&](Shard& /*shard*/, const detail::weak_table::Part& part) {
+    for (const Attachment* entry = part.first; entry != nullptr; entry = entry->table_next, ++count) {
+      if (count < keys.size()) keys[count] = name_of(*entry->handle, entry->key_offset);
+    }
+  });
+  return count;
 }
 
 void clear_references(const Slot& slot) { retire(slot, false); }
 void forget_references(const Slot& slot) { retire(slot, true); }
 
 void move_references(const Slot& from, const Slot& to) {
-  if (handle_of(from) == nullptr) return;
-  const Locked guard(lock);
-  Handle* handle = std::exchange(entry_for(from), nullptr);
+  Handle* handle = handle_of(from);
+  if (handle == nullptr) return;
+  // Only this worker touches the handle, but others may be moving objects into the same block.
+  const Locked guard(references.shards[home_of(to)].lock);
+  set_handle(from, nullptr);
   handle->target = to.address;
   make_noted(to.block);
-  entry_for(to) = handle;
+  set_handle(to, handle);
   if (handle->attachments != nullptr) set_descriptor_flag(to.block, BlockDescriptor::kAttached, true);
 }
 
-bool take_actions_waiting() {
-  const Locked guard(lock);
-  return std::exchange(actions_waiting, false);
-}
+bool take_actions_waiting() { return references.actions_waiting.exchange(false); }
 
 void for_each_attached(const Slot& slot, FunctionRef<void(Address)> visit) {
-  // The class's lock keeps the block, which a concurrent free may empty, from losing its handles.
   SlotClass* slot_class = heap.blocks[slot.block].slot_class.load(std::memory_order_acquire);
-  if (slot_class == nullptr) return;
+  if (slot_class == nullptr || slot.index >= slot_class->slots_per_block) return;
+  // No free releases a block of small collected objects while it is being marked, so its list may be read at once. Most
+  // objects there have no handle.
+  if (!slot_class->type->is_explicit() && !slot_class->is_large() && handle_of(slot) == nullptr) return;
+  // The class's lock keeps any other block, which a concurrent free may empty, from losing its list.
   const Locked class_guard(*slot_class->lock);
-  if (heap.blocks[slot.block].slot_class != slot_class || slot.index >= slot_class->slots_per_block ||
-      handle_of(slot) == nullptr)
-    return;
-  const Locked guard(lock);
-  const Handle* handle = handle_of(slot);
-  for (const Attachment* entry = handle != nullptr ? handle->attachments : nullptr; entry != nullptr;
-       entry = entry->next) {
+  if (heap.blocks[slot.block].slot_class != slot_class || handle_of(slot) == nullptr) return;
+  const LockedHandle locked(slot);
+  if (locked.get() == nullptr) return;
+  for (const Attachment* entry = locked.get()->attachments; entry != nullptr; entry = entry->next) {
     if (entry->table != nullptr) visit(resolve(entry->value));
   }
 }
 
 void for_each_remembered_value(FunctionRef<void(Address)> visit) {
-  std::size_t kept = 0;
-  for (Attachment* entry : young_values) {
-    entry->remembered = entry->table != nullptr && is_young(resolve(entry->value));
-    if (!entry->remembered) continue;
-    young_values[kept++] = entry;
-    if (!is_young(entry->handle->target)) visit(resolve(entry->value));
+  for (Shard& shard : references.shards) {
+    std::size_t kept = 0;
+    for (Attachment* entry : shard.young_values) {
+      entry->remembered = entry->table != nullptr && is_young(resolve(entry->value));
+      if (!entry->remembered) continue;
+      shard.young_values[kept++] = entry;
+      if (!is_young(entry->handle->target)) visit(resolve(entry->value));
+    }
+    shard.young_values.resize(kept);
   }
-  young_values.resize(kept);
 }
 
 void set_reference_barrier(ReferenceBarrier wanted) {
-  const Locked guard(lock);
-  barrier = wanted;
-  if (wanted == ReferenceBarrier::none) barrier_roots.reset();
+  references.barrier = wanted;
+  if (wanted != ReferenceBarrier::none) return;
+  // A thread that takes a lock after this sees the barrier down, so nothing is left behind.
+  for (Shard& shard : references.shards) {
+    const Locked guard(shard.lock);
+    shard.barrier_roots.reset();
+  }
 }
 
 void take_barrier_roots(FunctionRef<void(Range)> visit) {
   platform::ScopedVector<Address> taken;
-  {
-    const Locked guard(lock);
-    for (const detail::weak_handle held : barrier_roots) taken.push_back(resolve(held));
-    barrier_roots.clear();
+  for (Shard& shard : references.shards) {
+    const Locked guard(shard.lock);
+    for (const detail::weak_handle held : shard.barrier_roots) taken.push_back(resolve(held));
+    shard.barrier_roots.clear();
   }
   visit(Range::sized(Address::of(taken.begin()), taken.span().size_bytes()));
 }
 
-void lock_references_for_fork() { lock.lock(); }
-void unlock_references_after_fork() { lock.unlock(); }
+void lock_references_for_fork() {
+  for (Shard& shard : references.shards) shard.lock.lock();
+}
+
+void unlock_references_after_fork() {
+  for (Shard& shard : references.shards) shard.lock.unlock();
+}
 
 }  // namespace gleaner::runtime

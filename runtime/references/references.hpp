@@ -4,8 +4,13 @@
 // trace looks at weak references, and no pause clears them: the sweeper does, and a reader sweeps its target's block
 // first. A weak map's entries hang from the key's handle, and are traced when the key is.
 //
+// Handles and entries are split into shards by block, each with its own lock, so threads seldom meet.
+//
 // Callers are in a NoStop or hold the collector lock.
 #pragma once
+
+#include <optional>
+#include <span>
 
 #include "platform/function_ref.hpp"
 #include "runtime/heap/heap_map.hpp"
@@ -20,22 +25,24 @@ detail::weak_table* create_table();
 void clear_table(detail::weak_table& table);
 void destroy_table(detail::weak_table* table);
 void table_set(detail::weak_table& table, Address key, Address value);
-Address table_get(detail::weak_table& table, Address key);
+std::optional<Address> table_find(detail::weak_table& table, Address key);
 bool table_erase(detail::weak_table& table, Address key);
 std::size_t table_size(detail::weak_table& table);
+/// Gives the number of keys, and writes as many as fit. They are weak, so a key is had only through read_weak().
+std::size_t table_keys(detail::weak_table& table, std::span<detail::weak_handle> keys);
 
 /// The object is doomed: weak references to it clear, and its entries in weak maps go.
 void clear_references(const Slot& slot);
 /// The object is gone: the same, and its actions are queued.
 void forget_references(const Slot& slot);
-/// In a pause.
+/// The evacuator has copied the object. Call it in a pause.
 void move_references(const Slot& from, const Slot& to);
 /// Whether an action waits for a doomed object to be freed, since the last call.
 bool take_actions_waiting();
 
 /// The values of the weak-map entries whose key is `slot`.
 void for_each_attached(const Slot& slot, FunctionRef<void(Address)> visit);
-/// In a young pause: the young values of entries whose keys are old.
+/// Passes the young values of entries whose keys are old. Call it in a young pause.
 void for_each_remembered_value(FunctionRef<void(Address)> visit);
 
 /// What a concurrent trace must hear of, since it leaves no mark on a page. It is raised only in pauses.
