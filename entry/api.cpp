@@ -1,11 +1,7 @@
-// The entry points behind include/gleaner.
+// The entry points for allocation and references behind include/gleaner.
 
-#include <cerrno>
-
-#include "collectors/control/driver.hpp"
+#include "entry/finalizers.hpp"
 #include "entry/foreign_heap.hpp"
-#include "gleaner/control.hpp"
-#include "platform/sanitizers.hpp"
 #include "platform/x86_64/stale_words.hpp"
 #include "runtime/allocation/explicit_blocks.hpp"
 #include "runtime/heap/blacklist.hpp"
@@ -24,7 +20,12 @@ namespace {
 constexpr Bytes kReferenceWeight = 128;
 
 /// Makes young collections come sooner when references are being made, so that each has a bounded number to clear.
-void count_reference() { runtime::ledger.extra_weight += kReferenceWeight; }
+/// The caller is in a NoStop.
+void count_reference() {
+  constexpr unsigned kBatch = 16;  // The counter is shared, so threads seldom write it.
+  static constinit thread_local unsigned made = 0;
+  if (++made % kBatch == 0) runtime::ledger.extra_weight += kBatch * kReferenceWeight;
+}
 
 [[gnu::noinline]] void* allocate_slowly(type_info* type, std::size_t bytes, std::size_t cursor) {
   // Each failed take counts up, and must not come round to look like a run. This comes before any NoStop, which may
@@ -87,41 +88,11 @@ void gleaner_delete(const volatile void* object) noexcept {
     return platform::warn("gc_delete(%p): not a collected object, or deleted already; ignored",
                           Address::of(object).as());
   }
+  entry::cancel_finalizer(slot);
   if (runtime::destroy_once(slot)) runtime::free_by_hand(slot.address, "gc_delete");
 }
 
-void gleaner_free(const volatile void* object) noexcept {
-  if (object == nullptr) return;
-  // What is left of a destroyed `collected` is its base alone, which need not lie at the start.
-  const Slot slot = heap.find(Address::of(object));
-  const bool destroyed =
-      slot.in_use() && runtime::type_of(slot).destroy != nullptr && (slot.trailer() == 0 || slot.is_spent());
-  runtime::free_by_hand(destroyed ? slot.address : Address::of(object), "delete");
-}
-
-void gleaner_collect() noexcept {
-  runtime::ensure_started();
-  platform::clear_dead_stack<1_KiB>();
-  collectors::collect_everything();
-}
-
-std::size_t gleaner_run_destructors() noexcept {
-  const platform::sanitizers::RacesUnchecked unchecked;
-  return runtime::run_pending_destructors();
-}
-
 bool gleaner_on_heap(const volatile void* pointer) noexcept { return heap.find(Address::of(pointer)).in_use(); }
-
-weak_handle gleaner_weak_make(const volatile void* target) noexcept {
-  const NoStop no_stop;
-  count_reference();
-  return runtime::make_weak(Address::of(target));
-}
-
-void* gleaner_weak_get(weak_handle handle) noexcept {
-  const NoStop no_stop;
-  return runtime::read_weak(handle).as();
-}
 
 void gleaner_when_reclaimed(const volatile void* target, action* then) noexcept {
   runtime::expect_destructors();
@@ -152,8 +123,21 @@ void gleaner_table_set(weak_table* table, const volatile void* key, const volati
 }
 
 void* gleaner_table_get(weak_table* table, const volatile void* key) noexcept {
+  void* value = nullptr;
+  gleaner_table_find(table, key, &value);
+  return value;
+}
+
+bool gleaner_table_find(weak_table* table, const volatile void* key, void** value) noexcept {
   const NoStop no_stop;
-  return runtime::table_find(*table, Address::of(key)).value_or(Address()).as();
+  const std::optional<Address> found = runtime::table_find(*table, Address::of(key));
+  if (found) *value = found->as();
+  return found.has_value();
+}
+
+std::size_t gleaner_table_keys(weak_table* table, weak_handle* keys, std::size_t room) noexcept {
+  const NoStop no_stop;
+  return runtime::table_keys(*table, {keys, room});
 }
 
 bool gleaner_table_erase(weak_table* table, const volatile void* key) noexcept {
@@ -169,7 +153,27 @@ std::size_t gleaner_table_size(weak_table* table) noexcept {
 }  // extern "C"
 }  // namespace gleaner::detail
 
-extern "C" void gleaner::gleaner_stats(statistics* result, std::size_t size) noexcept {
-  const statistics now = runtime::read_statistics();
-  std::memcpy(result, &now, std::min(size, sizeof now));
+using namespace gleaner;
+
+void gleaner_free(const volatile void* object) noexcept {
+  if (object == nullptr) return;
+  const runtime::Slot slot = runtime::heap.find(Address::of(object));
+  // What is left of a destroyed `collected` is its base alone, which need not lie at the start.
+  const bool destroyed =
+      slot.in_use() && runtime::type_of(slot).destroy != nullptr && (slot.trailer() == 0 || slot.is_spent());
+  const Address start = destroyed ? slot.address : Address::of(object);
+  if (slot.in_use() && slot.address == start) entry::cancel_finalizer(slot);
+  runtime::free_by_hand(start,
+                        slot.in_use() && runtime::type_of(slot).has(detail::self_arming) ? "delete" : "gleaner_free");
+}
+
+gleaner_weak gleaner_weak_make(const volatile void* target) noexcept {
+  const runtime::NoStop no_stop;
+  detail::count_reference();
+  return runtime::make_weak(Address::of(target));
+}
+
+void* gleaner_weak_get(gleaner_weak reference) noexcept {
+  const runtime::NoStop no_stop;
+  return runtime::read_weak(reference).as();
 }

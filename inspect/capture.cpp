@@ -246,6 +246,7 @@ class Capture {
 
 Captured capture(Request request, long descriptor, Occasion occasion) {
   constexpr std::array kNames{"histogram", "stacks", "heap dump", "profile", "leak report"};
+  if (descriptor < 0) return {.failure = strerrordesc_np(static_cast<int>(-descriptor))};
   Captured result;
   Writer writer(descriptor);
   Event event(EventKind::inspection, "inspection", kNames[static_cast<std::size_t>(request)]);
@@ -265,6 +266,14 @@ Captured capture(Request request, long descriptor, Occasion occasion) {
   event.finish();
   result.failure = writer.finish(pause.failure());
   return result;
+}
+
+CommandPath command_path(const Captured& captured) {
+  CommandPath command{};
+  const std::string_view library(captured.library.data());
+  std::snprintf(command.data(), command.size(), "%.*s/../bin/gleaner", static_cast<int>(library.rfind('/')),
+                library.data());
+  return command;
 }
 
 void refuse_capture(long descriptor, const char* reason) { Writer(descriptor).finish(reason); }

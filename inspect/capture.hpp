@@ -19,8 +19,11 @@ struct Captured {
   std::array<char, PATH_MAX> library{};
 };
 
-/// Call it in with_quiet_heap(). `descriptor` is a socket or a file.
+/// Call it in with_quiet_heap(). `descriptor` is a socket, a file, or the negated errno of a failure to open one.
 Captured capture(wire::Request request, long descriptor, Occasion occasion);
+/// The gleaner command of the installation that this library belongs to.
+using CommandPath = std::array<char, PATH_MAX + 16>;
+CommandPath command_path(const Captured& captured);
 /// Writes a capture that only says why there is none.
 void refuse_capture(long descriptor, const char* reason);
 

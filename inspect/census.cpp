@@ -106,7 +106,8 @@ void Census::trace_from_roots(Bits& unseen, Bits& undoomed) {
   for (const Address object : held_by_threads) mark(unseen, object);
   drain(unseen);
 
-  runtime::check_never_lost([&](const Slot& slot) { return !test(unseen, slot); });
+  // What only the destructor queue holds has not been lost.
+  if (waiting_ == Waiting::kept) runtime::check_never_lost([&](const Slot& slot) { return !test(unseen, slot); });
 
   orphans_.resize(kept_.size());
   for_each_in(
@@ -129,7 +130,8 @@ void Census::find_leaks(FunctionRef<void(const Slot&)> leaked) {
   });
 }
 
-void Census::trace() {
+void Census::trace(Waiting waiting) {
+  waiting_ = waiting;
   Bits unseen, undoomed;
   trace_from_roots(unseen, undoomed);
   const bool keeps_all = runtime::options.leaks != runtime::LeakPolicy::reclaim || hazards.io_uring;
@@ -159,8 +161,10 @@ void Census::for_each_root(RootVisit visit) const {
     if (root.thread == finished) root.range.begin = std::max(root.range.begin, platform::initial_stack());
     if (!root.range.empty()) visit_range(root.range, Keeper::root, root.kind, root.thread);
   }
-  runtime::destructor_queue::for_each_waiting(
-      Trace::whole, [&](Address object) { visit_range(Range::of(object), Keeper::destructor_queue, {}, 0); });
+  if (waiting_ == Waiting::kept) {
+    runtime::destructor_queue::for_each_waiting(
+        Trace::whole, [&](Address object) { visit_range(Range::of(object), Keeper::destructor_queue, {}, 0); });
+  }
   if (orphans_.empty()) return;
   for_each_in(orphans_, kAnyClass, [&](const Slot& slot) {
     const Keeper keeper =

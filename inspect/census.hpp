@@ -47,8 +47,10 @@ class Census {
 
   /// Passes the leaks: malloc blocks that nothing reaches, not even an object whose destructor has yet to run.
   void find_leaks(FunctionRef<void(const Slot&)> leaked);
+  /// Whether the objects that wait for their destructors count as kept, with all that they reach.
+  enum class Waiting : std::uint8_t { kept, dead };
   /// In place of that, finds what is kept.
-  void trace();
+  void trace(Waiting waiting = Waiting::kept);
   /// Before trace(), passes only what threads and memory outside the heap hold.
   void for_each_root(RootVisit visit) const;
 
@@ -100,6 +102,7 @@ class Census {
 
   const Pause& pause_;
   bool main_returned_;
+  Waiting waiting_ = Waiting::kept;
   runtime::BlockList blocks_ = runtime::BlockList::all();
   BlockIndex low_count_ = heap.used(runtime::Half::scanned).end;
   BlockIndex high_ = heap.used(runtime::Half::pointer_free).begin;

@@ -68,9 +68,9 @@ std::uint32_t Labels::number_of(const Slot& slot) {
   const auto fresh = static_cast<std::uint32_t>(entries_.size());
   last_ = by_key_.find_or_add(mix(mix(slot_class.id, table.value()), site), fresh, matches);
   if (last_ == fresh) {
+    const bool is_array = type.has(detail::array) && !type.has(detail::self_arming) && !type.has(detail::has_trailing);
     const std::uint32_t flags = (type.is_explicit() ? Label::kMalloc : 0U) |
-                                (dynamic != nullptr ? Label::kDynamic : 0U) |
-                                (type.has(detail::array) && !type.has(detail::self_arming) ? Label::kArray : 0U);
+                                (dynamic != nullptr ? Label::kDynamic : 0U) | (is_array ? Label::kArray : 0U);
     entries_.push_back({&slot_class,
                         dynamic != nullptr ? dynamic->name : type.name,
                         {flags, site, slot_class.slot_size, type.element_size, table, 0, 0}});

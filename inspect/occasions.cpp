@@ -1,10 +1,7 @@
 #include "inspect/occasions.hpp"
 
-#include <fcntl.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
-#include <cerrno>
 #include <cstdio>
 #include <cstdlib>
 
@@ -12,11 +9,11 @@
 #include "inspect/capture.hpp"
 #include "inspect/perfetto.hpp"
 #include "platform/error_stream.hpp"
+#include "platform/plain_file.hpp"
 #include "platform/process_layout.hpp"
 #include "platform/signals.hpp"
 #include "platform/threads.hpp"
 #include "platform/tool_link.hpp"
-#include "platform/x86_64/syscall.hpp"
 #include "runtime/allocation/allocation.hpp"
 #include "runtime/allocation/leak_samples.hpp"
 #include "runtime/allocation/sites.hpp"
@@ -26,7 +23,7 @@
 namespace gleaner::collectors {
 namespace {
 
-using platform::raw_syscall;
+using platform::PlainFile;
 using runtime::options;
 using runtime::OutputPath;
 using wire::Request;
@@ -35,8 +32,7 @@ constinit OutputPath dump_path, profile_path, suppressions_path;
 
 Captured capture_quietly(Request request, long descriptor, Occasion occasion = Occasion::running) {
   Captured captured;
-  if (descriptor < 0) captured.failure = strerrordesc_np(static_cast<int>(-descriptor));
-  if (descriptor >= 0) with_quiet_heap([&] { captured = capture(request, descriptor, occasion); });
+  with_quiet_heap([&] { captured = capture(request, descriptor, occasion); });
   return captured;
 }
 
@@ -49,11 +45,8 @@ Rendered render(const Captured& captured, long file, const char* what, const cha
     platform::warn("there is no %s: %s", what, captured.failure);
     return Rendered::nothing;
   }
-  std::array<char, PATH_MAX + 16> command{};
-  const std::string_view library(captured.library.data());
-  std::snprintf(command.data(), command.size(), "%.*s/../bin/gleaner", static_cast<int>(library.rfind('/')),
-                library.data());
-  if (raw_syscall(SYS_access, command.data(), X_OK) != 0) {
+  const CommandPath command = command_path(captured);
+  if (!platform::is_executable(command.data())) {
     platform::warn("there is no %s: it needs the command %s", what, command.data());
     return Rendered::nothing;
   }
@@ -66,12 +59,12 @@ Rendered render(const Captured& captured, long file, const char* what, const cha
 
 /// Gives whether there are leaks, or may be.
 bool report_at_exit(Request request, Occasion occasion) {
-  const long file = raw_syscall(SYS_memfd_create, "gleaner", MFD_CLOEXEC);
+  const PlainFile memory = PlainFile::in_memory();
+  const long file = memory.descriptor();
   const Captured captured = capture_quietly(request, file, occasion);
   const bool is_profile = request == Request::profile;
   const Rendered rendered = render(captured, file, is_profile ? "profile" : "leak report",
                                    (is_profile ? profile_path : suppressions_path).expand().data());
-  raw_syscall(SYS_close, file);
   if (rendered != Rendered::nothing || is_profile) return rendered == Rendered::leaks;
   if (captured.failure != nullptr) return true;
   platform::warn("leaked blocks: %zu, of %zu bytes", static_cast<Bytes>(captured.leaked.objects),
@@ -97,8 +90,7 @@ void on_exit_ending(int status, void* /*unused*/) {
   runtime::run_as_collector([&] {
     end_trace_file();
     // Many programs close standard error in an exit handler.
-    if (raw_syscall(SYS_fcntl, STDERR_FILENO, F_GETFD) == -EBADF)
-      raw_syscall(SYS_dup2, platform::saved_error_stream(), STDERR_FILENO);
+    platform::reopen_error_stream(platform::saved_error_stream());
     if (runtime::sites::is_sampling()) report_at_exit(Request::profile, occasion);
     if (runtime::sites::is_recording()) leaked = report_at_exit(Request::leaks, occasion);
   });
@@ -115,8 +107,13 @@ void on_exit_ending(int status, void* /*unused*/) {
 
 }  // namespace
 
-void prepare_outputs() {
+void prepare_dump() {
+  dump_path = {};
   dump_path.set("dump_on_oom", options.dump_on_oom);
+}
+
+void prepare_outputs() {
+  prepare_dump();
   profile_path.set("profile", options.profile);
   suppressions_path.set("suppressions", options.suppressions);
 }
@@ -131,17 +128,17 @@ void dump_on_oom(bool hopeless) {
   unsigned before = gravest;
   if (!dump_path.is_set() || before >= gravity || !gravest.compare_exchange_strong(before, gravity)) return;
   runtime::run_as_collector([] {
-    // On disk, since a file in memory would count toward the limit that was just reached.
-    const OutputPath::Expanded path = dump_path.expand();
+    OutputPath::Expanded path;
+    with_collector_lock([&] { path = dump_path.expand(); });
+    // The file is on disk, since one in memory would count toward the limit that was just reached.
     std::array<char, PATH_MAX + 32> raw{};
     std::snprintf(raw.data(), raw.size(), "%s.%d.raw", path.data(), platform::current_thread_id());
-    const long file = raw_syscall(SYS_open, raw.data(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (file < 0)
-      return platform::warn("cannot write dump_on_oom=%s: %s", path.data(), strerrordesc_np(static_cast<int>(-file)));
-    const Captured captured = capture_quietly(Request::graph, file);
-    const bool rendered = render(captured, file, "heap dump", path.data()) == Rendered::done;
-    raw_syscall(SYS_close, file);
-    if (rendered || captured.failure != nullptr) raw_syscall(SYS_unlink, raw.data());
+    const PlainFile file = PlainFile::create(raw.data());
+    if (file.failure() != nullptr)
+      return platform::warn("cannot write dump_on_oom=%s: %s", path.data(), file.failure());
+    const Captured captured = capture_quietly(Request::graph, file.descriptor());
+    const bool rendered = render(captured, file.descriptor(), "heap dump", path.data()) == Rendered::done;
+    if (rendered || captured.failure != nullptr) platform::remove_file(raw.data());
     if (rendered) platform::warn("out of memory; the heap is dumped in %s", path.data());
     if (!rendered && captured.failure == nullptr) platform::warn("`gleaner dump %s FILE` makes one", raw.data());
   });
@@ -155,15 +152,15 @@ void gleaner::runtime::collector::serve_tool(Word token) {
   // Also while it waits for the tool, this thread holds up no pause.
   run_as_collector([&] {
     platform::set_signal_mask(~platform::SignalSet{0});  // Another knock would break off a call on the socket.
-    const long socket = platform::call_back(token);
+    const PlainFile link(platform::call_back(token));
+    const long socket = link.descriptor();
     if (socket < 0) return;
     Request request{};
     if (!platform::peer_may_inspect(socket)) {
       refuse_capture(socket, "only root, or the user who may debug it, can attach");
-    } else if (raw_syscall(SYS_read, socket, &request, sizeof request) == sizeof request && request <= Request::leaks) {
+    } else if (link.receive(Range::of(request)) && request <= Request::leaks) {
       if (request == Request::leaks) runtime::leak_samples::intensify();
       capture_quietly(request, socket);
     }
-    raw_syscall(SYS_close, socket);
   });
 }

@@ -8,6 +8,8 @@ namespace gleaner::collectors {
 
 /// Runs at start-up, so that relative paths count from then.
 void prepare_outputs();
+/// Takes up a new `dump_on_oom`. It needs the collector lock.
+void prepare_dump();
 /// An allocation is about to fail. `hopeless` says that it could never have fitted. Call it outside any NoStop.
 void dump_on_oom(bool hopeless);
 

@@ -1,4 +1,7 @@
 // The subcommands that look into a heap, and their arguments.
+#include <unistd.h>
+
+#include <csignal>
 #include <memory>
 
 #include "tools/command.hpp"
@@ -87,7 +90,17 @@ Command::Action define_render(CLI::App& app) {
   auto path = std::make_shared<std::string>();
   app.group("");  // Hidden.
   app.add_option("FILE", *path);
-  return [path] { return inspect::render_capture(*path); };
+  const CLI::Option* holders = app.add_flag("--holders");
+  return [path, holders] {
+    // The runtime starts this with all signals blocked, and reads only its standard error.
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, nullptr);
+    if (holders->empty()) return inspect::render_capture(*path);
+    dup2(STDERR_FILENO, STDOUT_FILENO);
+    inspect::render_holders();
+    return 0;
+  };
 }
 
 const Command kStatCommand("stat", "Show a process's counters, without pausing it",

@@ -10,13 +10,14 @@ namespace gleaner::tools {
 namespace {
 
 int list_options(bool markdown) {
-  if (markdown) std::cout << "| Option | Values | Default | Meaning | In HotSpot |\n|---|---|---|---|---|\n";
+  if (markdown)
+    std::cout << "| Option | Values | Default | Meaning | At run time | In HotSpot |\n|---|---|---|---|---|---|\n";
   for (const runtime::OptionSpec& spec : runtime::option_table()) {
     const std::string values = describe_values(spec).c_str();
     const std::string usual = spec.load != nullptr ? format_value(spec, spec.load({})).c_str() : "none";
     if (markdown) {
       std::cout << "| `" << spec.name << "` | " << values << " | " << usual << " | " << spec.help << " | "
-                << spec.counterpart << " |\n";
+                << (spec.why_fixed.empty() ? "yes" : "no") << " | " << spec.counterpart << " |\n";
     } else {
       std::cout << std::left << std::setw(20) << spec.name << spec.help << '\n'
                 << std::setw(20) << "" << values << " (default " << usual << ")\n";

@@ -33,29 +33,54 @@ inline void* or_throw(void* memory) {
 
 /// A zeroed slot of more than `bytes`, or null.
 [[gnu::always_inline]] inline void* take_array_slot(type_info& type, std::size_t bytes) noexcept {
-  if (bytes >= largest_slot) [[unlikely]] {
-    return gleaner_allocate(&type, bytes, 0);
-  }
+  if (__builtin_expect(bytes >= largest_slot, 0)) return gleaner_allocate(&type, bytes, 0);
   const std::size_t size_class = class_above[bytes / 16];
   const std::size_t cursor = first_cursor(type) + size_class;
   void* slot = nullptr;
-  if (take_slot(cursor, slot_sizes[size_class], slot)) [[likely]] {
+  if (__builtin_expect(take_slot(cursor, slot_sizes[size_class], slot), 1)) {
     if (slot == nullptr) __builtin_unreachable();
     return slot;
   }
   return gleaner_allocate(&type, bytes, cursor);
 }
 
+/// A zeroed slot for `count` elements and `fixed` more bytes.
+template <std::size_t Size, std::size_t Alignment>
+[[gnu::always_inline]] inline void* allocate_array_slot(type_info& type, std::size_t count, std::size_t fixed) {
+  if (count > (std::size_t{1} << 47) / Size) throw_bad_alloc();
+  const std::size_t bytes = count * Size + fixed;
+  return or_throw(Alignment > smallest_slot ? gleaner_allocate(&type, bytes, 0) : take_array_slot(type, bytes));
+}
+
 template <class T, shape Shape>
 [[gnu::always_inline]] inline T* allocate_elements(std::size_t count) {
-  constexpr std::size_t element = sizeof(T[1]);
-  if (count > (std::size_t{1} << 47) / element) throw_bad_alloc();
   constexpr bool has_trailer =
       Shape == shape::array && !std::is_trivially_destructible_v<std::conditional_t<Shape == shape::array, T, char>>;
-  const std::size_t bytes = count * element + (has_trailer ? sizeof(trailer) - 1 : 0);
-  type_info& type = described<std::remove_cv_t<T>, Shape>::type;
-  return static_cast<T*>(
-      or_throw(alignof(T) > smallest_slot ? gleaner_allocate(&type, bytes, 0) : take_array_slot(type, bytes)));
+  return static_cast<T*>(allocate_array_slot<sizeof(T[1]), alignof(T)>(described<std::remove_cv_t<T>, Shape>::type,
+                                                                       count, has_trailer ? sizeof(trailer) - 1 : 0));
+}
+
+/// Slots come zeroed, which is the value of every scalar but a pointer to a member.
+template <class T>
+[[gnu::always_inline]] inline void value_initialise([[maybe_unused]] T* elements, [[maybe_unused]] std::size_t count) {
+  if constexpr (!std::is_scalar_v<T> || std::is_member_pointer_v<T>) {
+    std::uninitialized_value_construct_n(elements, count);
+  }
+}
+
+template <class T, class... Args>
+[[gnu::always_inline]] inline T* construct(void* slot, Args&&... args) {
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wnarrowing"
+#pragma GCC diagnostic ignored "-Wmissing-braces"
+#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
+  if constexpr (std::is_aggregate_v<T> && !std::is_constructible_v<std::remove_cv_t<T>, Args...>) {
+    // For compilers that cannot yet initialise an aggregate from parentheses, which allow narrowing.
+    return ::new (slot) T{std::forward<Args>(args)...};
+  } else {
+    return ::new (slot) T(std::forward<Args>(args)...);
+  }
+#pragma GCC diagnostic pop
 }
 
 }  // namespace detail
@@ -69,21 +94,10 @@ template <class T, class... Args>
   detail::type_info& type = detail::described<plain, detail::shape::single>::type;
   void* slot = nullptr;
   const std::size_t cursor = slot_size <= detail::largest_slot ? detail::first_cursor(type) : 0;
-  if (slot_size > detail::largest_slot || !detail::take_slot(cursor, slot_size, slot)) [[unlikely]] {
+  if (__builtin_expect(slot_size > detail::largest_slot || !detail::take_slot(cursor, slot_size, slot), 0)) {
     slot = detail::or_throw(detail::gleaner_allocate(&type, 0, cursor));
   }
-  T* object = nullptr;
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wnarrowing"
-#pragma GCC diagnostic ignored "-Wmissing-braces"
-#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
-  if constexpr (std::is_aggregate_v<plain> && !std::is_constructible_v<plain, Args...>) {
-    // For compilers that cannot yet initialise an aggregate from parentheses, which allow narrowing.
-    object = ::new (slot) T{std::forward<Args>(args)...};
-  } else {
-    object = ::new (slot) T(std::forward<Args>(args)...);
-  }
-#pragma GCC diagnostic pop
+  T* object = detail::construct<T>(slot, std::forward<Args>(args)...);
   if constexpr (!std::is_trivially_destructible_v<T>) {
     if constexpr (slot_size <= detail::largest_slot) {
       static_cast<detail::trailer*>(slot)[slot_size / sizeof(detail::trailer) - 1] = 1;
@@ -99,9 +113,7 @@ template <class T, class... Args>
 template <class T>
 [[gnu::always_inline]] inline T* gc_new_array(std::size_t count) {
   auto* elements = detail::allocate_elements<std::remove_cv_t<T>, detail::shape::array>(count);
-  // Slots come zeroed, which is the value of every scalar but a pointer to a member.
-  if constexpr (!std::is_scalar_v<T> || std::is_member_pointer_v<T>)
-    std::uninitialized_value_construct_n(elements, count);
+  detail::value_initialise(elements, count);
   if constexpr (!std::is_trivially_destructible_v<T>) detail::gleaner_arm(elements, count);
   return elements;
 }
@@ -140,17 +152,17 @@ struct collected {
   static void* operator new[](std::size_t /*bytes*/, void* place) noexcept { return place; }
 
   // Every form above has its twin here, or a constructor that throws would leave its object to be destroyed again.
-  static void operator delete(void* memory) noexcept { detail::gleaner_free(memory); }
-  static void operator delete[](void* memory) noexcept { detail::gleaner_free(memory); }
-  static void operator delete(void* memory, std::align_val_t /*alignment*/) noexcept { detail::gleaner_free(memory); }
-  static void operator delete[](void* memory, std::align_val_t /*alignment*/) noexcept { detail::gleaner_free(memory); }
-  static void operator delete(void* memory, const std::nothrow_t& /*tag*/) noexcept { detail::gleaner_free(memory); }
-  static void operator delete[](void* memory, const std::nothrow_t& /*tag*/) noexcept { detail::gleaner_free(memory); }
+  static void operator delete(void* memory) noexcept { gleaner_free(memory); }
+  static void operator delete[](void* memory) noexcept { gleaner_free(memory); }
+  static void operator delete(void* memory, std::align_val_t /*alignment*/) noexcept { gleaner_free(memory); }
+  static void operator delete[](void* memory, std::align_val_t /*alignment*/) noexcept { gleaner_free(memory); }
+  static void operator delete(void* memory, const std::nothrow_t& /*tag*/) noexcept { gleaner_free(memory); }
+  static void operator delete[](void* memory, const std::nothrow_t& /*tag*/) noexcept { gleaner_free(memory); }
   static void operator delete(void* memory, std::align_val_t /*alignment*/, const std::nothrow_t& /*tag*/) noexcept {
-    detail::gleaner_free(memory);
+    gleaner_free(memory);
   }
   static void operator delete[](void* memory, std::align_val_t /*alignment*/, const std::nothrow_t& /*tag*/) noexcept {
-    detail::gleaner_free(memory);
+    gleaner_free(memory);
   }
   static void operator delete(void* /*memory*/, void* /*place*/) noexcept {}
   static void operator delete[](void* /*memory*/, void* /*place*/) noexcept {}
@@ -183,14 +195,14 @@ struct collected {
 
   template <bool Array>
   struct [[gnu::visibility("hidden")]] described {
-    static constinit inline detail::type_info type{0,
-                                                   detail::scanned | detail::array | detail::self_arming,
-                                                   1,
-                                                   1,
-                                                   0,
-                                                   &destroy<Array>,
-                                                   &detail::signature_of<collected>,
-                                                   nullptr};
+    static inline detail::type_info type{0,
+                                         detail::scanned | detail::array | detail::self_arming,
+                                         1,
+                                         1,
+                                         0,
+                                         &destroy<Array>,
+                                         &detail::signature_of<collected>,
+                                         nullptr};
   };
 
   template <bool Array>
@@ -219,12 +231,16 @@ struct allocator {
   [[nodiscard]] T* allocate(std::size_t count) { return detail::allocate_elements<T, detail::shape::storage>(count); }
   /// Small blocks are left to the collector, which is faster than freeing them.
   void deallocate(T* elements, std::size_t count) noexcept {
-    if (count >= detail::largest_slot / sizeof(T[1])) detail::gleaner_free(elements);
+    if (count >= detail::largest_slot / sizeof(T[1])) gleaner_free(elements);
   }
 
   template <class U>
   constexpr bool operator==(const allocator<U>& /*other*/) const noexcept {
     return true;
+  }
+  template <class U>
+  constexpr bool operator!=(const allocator<U>& /*other*/) const noexcept {
+    return false;
   }
 };
 

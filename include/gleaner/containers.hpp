@@ -21,7 +21,9 @@ template <class Char, class Traits = std::char_traits<Char>>
 using basic_string = std::basic_string<Char, Traits, allocator<Char>>;
 using string = basic_string<char>;
 using wstring = basic_string<wchar_t>;
+#ifdef __cpp_char8_t
 using u8string = basic_string<char8_t>;
+#endif
 using u16string = basic_string<char16_t>;
 using u32string = basic_string<char32_t>;
 

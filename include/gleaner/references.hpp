@@ -1,15 +1,25 @@
 // References that do not keep their targets.
 #pragma once
 
-#include <concepts>
 #include <cstddef>
-#include <map>
-#include <mutex>
+#include <cstdint>
+#include <functional>
+#include <type_traits>
 #include <utility>
 
 #include "gleaner/allocate.hpp"
 
 namespace gleaner {
+namespace detail {
+
+/// Whether a `Base` lies at the same place in every `Derived`, as all but a virtual base do.
+template <class Base, class Derived, class = void>
+inline constexpr bool is_at_fixed_offset = false;
+template <class Base, class Derived>
+inline constexpr bool is_at_fixed_offset<
+    Base, Derived, std::void_t<decltype(static_cast<const volatile Derived*>(std::declval<Base*>()))>> = true;
+
+}  // namespace detail
 
 /// Gives its target until that is unreachable or freed, and null from then on. Trivially copyable, and valid in any
 /// memory. A target outside the heap, such as a global, is given for ever.
@@ -17,13 +27,45 @@ template <class T>
 class weak {
  public:
   constexpr weak() noexcept = default;
-  weak(T* target) noexcept : handle_(detail::gleaner_weak_make(target)) {}
+  weak(T* target) noexcept : handle_(gleaner_weak_make(target)) {}
 
-  [[nodiscard]] T* get() const noexcept { return static_cast<T*>(detail::gleaner_weak_get(handle_)); }
+  /// Converts to a base, to const or to void. A cleared reference to a virtual base cannot be made, and is empty.
+  template <class U, class = std::enable_if_t<std::is_convertible_v<U*, T*>>>
+  weak(const weak<U>& other) noexcept {
+    if constexpr (detail::is_at_fixed_offset<T, U>) {
+      // Such a conversion only adds a constant, so any aligned address shows what that is.
+      constexpr std::uintptr_t some_address = std::uintptr_t{1} << 40;
+      T* converted = reinterpret_cast<U*>(some_address);
+      handle_ = other.handle_;
+      if (other != weak<U>()) handle_.offset += reinterpret_cast<std::uintptr_t>(converted) - some_address;
+    } else {
+      handle_ = gleaner_weak_make(static_cast<T*>(other.get()));
+    }
+  }
+
+  [[nodiscard]] T* get() const noexcept { return static_cast<T*>(gleaner_weak_get(handle_)); }
   void reset() noexcept { handle_ = {}; }
   explicit operator bool() const noexcept { return get() != nullptr; }
 
+  /// Whether both were made from the same target. Like the hash and the order, it does not change when they clear.
+  template <class U>
+  bool operator==(const weak<U>& other) const noexcept {
+    using common = weak<std::remove_pointer_t<std::common_type_t<T*, U*>>>;
+    return gleaner_weak_equal(common(*this).handle_, common(other).handle_);
+  }
+  template <class U>
+  bool operator!=(const weak<U>& other) const noexcept {
+    return !(*this == other);
+  }
+  bool operator<(const weak& other) const noexcept {
+    return std::pair(handle_.entry, handle_.offset) < std::pair(other.handle_.entry, other.handle_.offset);
+  }
+  [[nodiscard]] std::size_t hash() const noexcept { return gleaner_weak_hash(handle_); }
+
  private:
+  template <class>
+  friend class weak;
+
   detail::weak_handle handle_{};
 };
 
@@ -56,7 +98,7 @@ class soft {
 };
 
 /// Calls `action()` once, where destructors run, after `*target` is gone. An action that holds `target` keeps it.
-template <std::invocable Action>
+template <class Action, class = std::enable_if_t<std::is_invocable_v<Action>>>
 void when_reclaimed(const volatile void* target, Action action) {
   struct closure : detail::action {
     Action body;
@@ -71,66 +113,9 @@ void when_reclaimed(const volatile void* target, Action action) {
   detail::gleaner_when_reclaimed(target, ::new (memory) closure{{run}, std::move(action)});
 }
 
-/// Maps objects, by identity, to values. An entry keeps its value for as long as its key lives, and then goes away.
-/// A value that points to its own key does not keep it. Safe to share between threads.
-template <class K, class V>
-class weak_map {
- public:
-  weak_map() noexcept = default;
-  weak_map(weak_map&& other) noexcept
-      : table_(std::exchange(other.table_, detail::gleaner_table_create())), lasting_(std::move(other.lasting_)) {}
-  weak_map& operator=(weak_map&& other) noexcept {
-    std::swap(table_, other.table_);
-    std::swap(lasting_, other.lasting_);
-    return *this;
-  }
-  ~weak_map() { detail::gleaner_table_destroy(table_); }
-
-  void set(K* key, V* value) {
-    if (detail::gleaner_on_heap(key)) {
-      detail::gleaner_table_set(table_, key, value);
-    } else {
-      const std::lock_guard guard(lock_);
-      lasting_[key] = value;
-    }
-    keep_alive(this);
-  }
-  /// Null if there is no entry.
-  [[nodiscard]] V* get(K* key) const {
-    if (detail::gleaner_on_heap(key)) return held(static_cast<V*>(detail::gleaner_table_get(table_, key)));
-    const std::lock_guard guard(lock_);
-    const auto found = lasting_.find(key);
-    return found != lasting_.end() ? found->second : nullptr;
-  }
-  /// Whether there was an entry.
-  bool erase(K* key) {
-    if (detail::gleaner_on_heap(key)) return held(detail::gleaner_table_erase(table_, key));
-    const std::lock_guard guard(lock_);
-    return lasting_.erase(key) != 0;
-  }
-  void clear() {
-    detail::gleaner_table_clear(table_);
-    const std::lock_guard guard(lock_);
-    lasting_.clear();
-  }
-  [[nodiscard]] std::size_t size() const {
-    const std::lock_guard guard(lock_);
-    return detail::gleaner_table_size(table_) + lasting_.size();
-  }
-  [[nodiscard]] bool empty() const { return size() == 0; }
-
- private:
-  /// The table is no heap object, so it does not keep a collected map from being destroyed during a call.
-  template <class Result>
-  Result held(Result result) const noexcept {
-    keep_alive(this);
-    return result;
-  }
-
-  detail::weak_table* table_ = detail::gleaner_table_create();
-  mutable std::mutex lock_;
-  /// Entries whose keys are not on the heap, and so never die.
-  std::map<K*, V*> lasting_;
-};
-
 }  // namespace gleaner
+
+template <class T>
+struct std::hash<gleaner::weak<T>> {
+  std::size_t operator()(const gleaner::weak<T>& reference) const noexcept { return reference.hash(); }
+};

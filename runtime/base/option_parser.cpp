@@ -15,7 +15,7 @@ std::string_view take_name(std::string_view& text) {
   return take_while(text, [](char c) { return is_letter(c) || is_digit(c) || is_joiner(c); });
 }
 
-/// Comments too, which run from # to the end of the line.
+/// It also skips comments, which run from # to the end of the line.
 void skip_separators(std::string_view& text) {
   while (skip_blanks(text) || !take_while(text, is_separator).empty() || text.starts_with('#')) {
     if (text.starts_with('#')) take(text, text.find_first_of("\r\n"));
@@ -97,6 +97,10 @@ Complaint check_within_heap(std::string_view name, const Options& parsed) {
                   << " is more than max_heap=" << format_value(spec, parsed.max_heap).view();
 }
 
+bool differs(const OptionSpec& spec, const Options& a, const Options& b) {
+  return spec.kind == OptionKind::path ? a.*spec.path != b.*spec.path : spec.load(a) != spec.load(b);
+}
+
 }  // namespace
 
 const OptionSpec* find_option(std::string_view name) {
@@ -135,6 +139,26 @@ Complaint check_options(const Options& parsed) {
   }
   Complaint complaint = check_within_heap("min_heap", parsed);
   return complaint ? complaint : check_within_heap("young_size", parsed);
+}
+
+Complaint check_change(const Options& present, const Options& wanted) {
+  for (const OptionSpec& spec : option_table()) {
+    if (spec.why_fixed.empty() || !differs(spec, present, wanted)) continue;
+    return Phrase() << spec.name << " cannot change while the program runs, since " << spec.why_fixed
+                    << "; set it in GLEANER_OPTIONS";
+  }
+  return {};
+}
+
+void copy_changes(const Options& wanted, Options& into) {
+  for (const OptionSpec& spec : option_table()) {
+    if (!differs(spec, wanted, into)) continue;
+    if (spec.kind == OptionKind::path) {
+      into.*spec.path = wanted.*spec.path;
+    } else {
+      spec.store(into, spec.load(wanted));
+    }
+  }
 }
 
 }  // namespace gleaner::runtime

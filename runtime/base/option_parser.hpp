@@ -14,13 +14,15 @@ inline constexpr Bytes kLongestOptionText = 16_KiB;
 /// A short text, cut off where it would not fit. Control characters become `?`.
 class Phrase {
  public:
+  static constexpr std::size_t kRoom = 400;
+
   Phrase& operator<<(std::string_view text);
   Phrase& operator<<(std::uint64_t number);
   [[nodiscard]] std::string_view view() const { return {text_.data(), size_}; }
   [[nodiscard]] const char* c_str() const { return text_.data(); }
 
  private:
-  std::array<char, 400> text_{};
+  std::array<char, kRoom> text_{};
   std::size_t size_ = 0;
 };
 
@@ -32,6 +34,10 @@ using Complaint = std::optional<Phrase>;
 [[nodiscard]] Complaint set_option(const OptionSpec& spec, std::string_view value, Options& into);
 /// Finds values that contradict each other.
 [[nodiscard]] Complaint check_options(const Options& parsed);
+/// Refuses a difference in any option that cannot change while the program runs.
+[[nodiscard]] Complaint check_change(const Options& present, const Options& wanted);
+/// Writes only the options that differ, since other threads may be reading the rest.
+void copy_changes(const Options& wanted, Options& into);
 
 /// Case, leading dashes and the separators between words do not matter.
 const OptionSpec* find_option(std::string_view name);
@@ -39,9 +45,9 @@ const OptionSpec& nearest_option(std::string_view name);
 /// A number with a unit from `ns` to `h`. Without one, it counts `bare` units.
 std::optional<Duration> parse_duration(std::string_view text, Duration bare);
 
-/// For every kind but paths.
+/// It takes every kind but a path.
 Phrase format_value(const OptionSpec& spec, std::uint64_t value);
-/// Such as "1 to 64, or auto".
+/// Gives a text such as "1 to 64, or auto".
 Phrase describe_values(const OptionSpec& spec);
 
 }  // namespace gleaner::runtime

@@ -25,7 +25,9 @@ struct OptionSpec {
   std::string_view zero{};
   /// In the enumeration's order, with `|` between them.
   std::string_view choices{};
-  /// For every kind but paths.
+  /// Why it cannot change while the program runs. It is empty if it can.
+  std::string_view why_fixed{};
+  /// Every kind but a path has these two.
   void (*store)(Options&, std::uint64_t) = nullptr;
   std::uint64_t (*load)(const Options&) = nullptr;
   PathOption Options::*path = nullptr;

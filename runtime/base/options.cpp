@@ -10,6 +10,11 @@ namespace gleaner::runtime {
 
 constinit Options options;
 
+void choose_leak_policy(Options& parsed) {
+  const LeakPolicy usual = is_preloaded() ? LeakPolicy::swap : LeakPolicy::keep;
+  if (parsed.leaks == LeakPolicy::automatic) parsed.leaks = parsed.fail_on_leaks ? LeakPolicy::report : usual;
+}
+
 void load_options() {
   constexpr std::string_view kVariable = "GLEANER_OPTIONS";
   Complaint complaint = parse_options(platform::trusted_variable(kVariable), options);
@@ -18,8 +23,7 @@ void load_options() {
     platform::warn("GLEANER_OPTIONS: %s", complaint->c_str());
     platform::exit_at_once(kBadOptionsStatus);
   }
-  const LeakPolicy usual = is_preloaded() ? LeakPolicy::swap : LeakPolicy::keep;
-  if (options.leaks == LeakPolicy::automatic) options.leaks = options.fail_on_leaks ? LeakPolicy::report : usual;
+  choose_leak_policy(options);
   if (!options.children) {
     platform::stop_preloading_library();
     platform::remove_variable(kVariable);

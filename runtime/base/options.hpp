@@ -77,6 +77,8 @@ inline Duration pause_goal() {
 
 /// Reads GLEANER_OPTIONS into `options`. Runs once, perhaps inside the first malloc, before any constructor.
 void load_options();
+/// Replaces `leaks=auto` by what it stands for.
+void choose_leak_policy(Options& parsed);
 /// Whether the library came in through LD_PRELOAD and not as a dependency of the program.
 bool is_preloaded();
 

@@ -1,6 +1,7 @@
 #include "runtime/references/destructors.hpp"
 
 #include <cstdlib>
+#include <optional>
 
 #include "platform/x86_64/stale_words.hpp"
 #include "runtime/base/beacon.hpp"
@@ -22,21 +23,66 @@ namespace queue = destructor_queue;
 
 void serve(ServiceThread& self);
 
-/// The count of finished destructors at which a waiter last gave up.
-constinit Relaxed<std::uint64_t> stuck_at = ~std::uint64_t{0};
-/// Sequentially consistent: either exit sees a thread busy, or the thread sees the exit.
-constinit std::atomic<bool> exiting{false};
-constinit platform::Futex busy_threads{0};
-constinit Relaxed<bool> expected;
-constinit auto all_threads =
-    ServiceThread::array_of<kMostDestructorThreads>("gleaner-destroy", ServiceThread::Role::program, serve);
+/// The threads that run destructors, and the protocol by which they are stopped.
+class DestructorThreads {
+ public:
+  /// The first `destructor_threads` of them. That option may change at any time.
+  std::span<ServiceThread> wanted() { return std::span(all_).first(options.destructor_threads); }
+  [[nodiscard]] bool any_running() const { return all_[0].running(); }
+  [[nodiscard]] bool includes_caller() const { return std::ranges::any_of(all_, &ServiceThread::is_current); }
+  void wake() {
+    for (ServiceThread& thread : wanted()) thread.wake();
+  }
 
-std::span<ServiceThread> threads() { return std::span(all_threads).first(options.destructor_threads); }
-bool is_destructor_thread() { return std::ranges::any_of(threads(), &ServiceThread::is_current); }
+  [[nodiscard]] bool is_stopped() const { return stops_ != 0; }
+  /// Whether `thread` may start another destructor. It asks between begin_work() and end_work().
+  bool may_work(const ServiceThread& thread) { return !is_stopped() && &thread <= &wanted().back(); }
+  void begin_work() { ++busy_; }
+  void end_work() {
+    --busy_;
+    if (is_stopped()) platform::futex_wake(busy_);
+  }
 
-void wake_threads() {
-  for (ServiceThread& thread : threads()) thread.wake();
-}
+  enum Stop : std::uint8_t { kAsked = 1, kExiting = 2 };
+  /// Says whether they were stopped for this reason already.
+  bool stop(Stop reason) { return (stops_.fetch_or(reason) & reason) != 0; }
+  void resume(Stop reason) { stops_ &= ~unsigned{reason}; }
+  /// After stop(), waits until no destructor is running on them, other than the caller's own.
+  bool wait_until_idle(Duration patience) {
+    const Instant deadline = platform::now() + patience;
+    const std::uint32_t own = includes_caller() ? 1 : 0;
+    for (std::uint32_t busy = 0; (busy = busy_) > own; platform::futex_wait(busy_, busy, 1ms)) {
+      if (platform::now() >= deadline) return false;
+    }
+    return true;
+  }
+  void forget_others_after_fork() { busy_ = includes_caller() ? 1 : 0; }
+
+  /// The program has an object with a destructor, or an action.
+  Relaxed<bool> expected;
+  /// The count of finished destructors at which a waiter last gave up.
+  Relaxed<std::uint64_t> stuck_at = ~std::uint64_t{0};
+
+ private:
+  // These two are sequentially consistent, so either whoever stops the threads sees one busy, or that thread sees the
+  // stop before it starts a destructor.
+  std::atomic<unsigned> stops_{0};
+  platform::Futex busy_{0};
+  std::array<ServiceThread, kMostDestructorThreads> all_ =
+      ServiceThread::array_of<kMostDestructorThreads>("gleaner-destroy", ServiceThread::Role::program, serve);
+};
+constinit DestructorThreads threads;
+
+/// Who runs destructors, and so when it must leave off.
+struct Runner {
+  /// It is null for a thread of the program.
+  const ServiceThread* thread = nullptr;
+  std::optional<Instant> deadline{};
+
+  [[nodiscard]] bool may_go_on() const {
+    return thread != nullptr ? threads.may_work(*thread) : !deadline || platform::now() < *deadline;
+  }
+};
 
 /// The object is in the caller's batch, so no other thread takes its trailer. The load acquires what the constructor
 /// wrote.
@@ -64,7 +110,7 @@ unsigned batch_size() {
 
 /// Runs the batch's destructors, and gives the number that ran. It leaves the last of them uncounted. It is not
 /// inlined, so that the frame that held the objects is dead when it returns.
-[[gnu::noinline]] std::size_t destroy_all(queue::Batch& batch, bool on_thread) {
+[[gnu::noinline]] std::size_t destroy_all(queue::Batch& batch, const Runner& runner) {
   const Slot first = heap.find(batch.first);
   const Type& type = type_of(first);
   const DeferredFrees deferred;
@@ -74,7 +120,7 @@ unsigned batch_size() {
     if (!type.is_explicit()) ledger.destructors_run += ran;
     total += std::exchange(ran, 0);
   };
-  for (std::uint64_t rest = batch.bits.load(std::memory_order_relaxed); rest != 0 && !(on_thread && exiting);) {
+  for (std::uint64_t rest = batch.bits.load(std::memory_order_relaxed); rest != 0 && runner.may_go_on();) {
     const Address object = first.address + static_cast<Bytes>(std::countr_zero(rest)) * first.size;
     __builtin_prefetch((object + 16 * first.size).as());
     batch.begun = object;
@@ -92,13 +138,13 @@ unsigned batch_size() {
 }
 
 /// Adds the number that ran to `total`, and gives false if the queue was empty.
-bool run_batch(bool on_thread, std::size_t& total) {
+bool run_batch(const Runner& runner, std::size_t& total) {
   queue::Batch* batch = [] {
     const NoStop no_stop;
     return queue::take(batch_size());
   }();
   if (batch == nullptr) return false;
-  total += destroy_all(*batch, on_thread);
+  total += destroy_all(*batch, runner);
   // The count lets collect() return, and this thread may then not run again for several collections. An address that
   // it still held would keep the object in that slot alive, or the next object to lie there.
   platform::wipe_stale_words();
@@ -109,10 +155,9 @@ bool run_batch(bool on_thread, std::size_t& total) {
 }
 
 /// Runs destructors until none is left, and frees what they have freed.
-std::size_t run_all(bool on_thread) {
+std::size_t run_all(const Runner& runner) {
   std::size_t total = 0;
-  for (unsigned round = 1; !(on_thread && exiting) && (run_batch(on_thread, total) || early_release::release_some());
-       ++round) {
+  for (unsigned round = 1; runner.may_go_on() && (run_batch(runner, total) || early_release::release_some()); ++round) {
     if (round % 64 == 0) publish_counters();
   }
   publish_counters();
@@ -127,9 +172,9 @@ std::size_t run_all(bool on_thread) {
 
 void serve(ServiceThread& self) {
   do {
-    ++busy_threads;
-    run_all(true);
-    if (--busy_threads == 0 && exiting) platform::futex_wake(busy_threads);
+    threads.begin_work();
+    run_all({&self});
+    threads.end_work();
     scrub_dead_frames();
   } while (self.wait());
 }
@@ -139,19 +184,19 @@ void serve(ServiceThread& self) {
 void queue_destructors(Trace generation, std::span<const SlotSet> objects) {
   if (objects.empty()) return;
   queue::push(generation, objects);
-  if (generation == Trace::whole) wake_threads();  // A young sweep is in a pause, and wakes them at its end.
+  if (generation == Trace::whole) threads.wake();  // A young sweep is in a pause, and wakes them at its end.
 }
 
 void queue_action(detail::action* action) {
   const SlotSet entry{Address::of(action), 1};
-  queue_destructors(Trace::whole, {&entry, 1});  // Uncollectable, so no young trace needs the entry.
+  queue_destructors(Trace::whole, {&entry, 1});  // The action is uncollectable, so no young trace needs it.
 }
 
 void on_sweep_end(Trace trace, Bytes doomed) {
   if (!has_finalizable_types()) return;
   destructor_pacing::begin_period(doomed);
   early_release::allow(trace);
-  if (doomed != 0) wake_threads();
+  if (doomed != 0) threads.wake();
 }
 
 bool destroy_once(const Slot& slot) {
@@ -167,32 +212,33 @@ bool destroy_once(const Slot& slot) {
   return armed.has_value();
 }
 
-std::size_t run_pending_destructors() { return run_all(false); }
+std::size_t run_pending_destructors() { return run_all({}); }
+std::size_t run_pending_destructors(Duration length) { return run_all({nullptr, platform::now() + length}); }
 
 void expect_destructors() {
-  // A last resort, for an exit that passes by the other hooks. Never from malloc, which atexit calls under its lock.
-  if (!expected && !expected.exchange(true)) std::atexit(stop_destructors);
+  // This is a last resort, for an exit that passes by the other hooks. It must not be reached from malloc, which atexit
+  // calls under its lock.
+  if (!threads.expected && !threads.expected.exchange(true)) std::atexit(stop_destructors);
 }
 
 void start_destructor_threads(bool ahead) {
-  if (options.destructors != DestructorPolicy::thread || exiting) return;
-  if (!(ahead && expected) && queue::pending() == 0) return;
-  for (ServiceThread& thread : threads()) thread.start();
+  if (are_destructors_manual() || (!(ahead && threads.expected) && queue::pending() == 0)) return;
+  for (ServiceThread& thread : threads.wanted()) thread.start();
 }
 
-bool may_wait_for_destructors() { return all_threads[0].running() && !DeferredFrees::active() && !exiting; }
+bool may_wait_for_destructors() { return threads.any_running() && !DeferredFrees::active() && !threads.is_stopped(); }
 
 void wait_for_destructors(Duration patience) {
   if (!may_wait_for_destructors()) return;
   const std::uint64_t target = queue::queued();
   std::uint64_t seen = queue::finished();
-  if (stuck_at == seen) patience /= 10;
+  if (threads.stuck_at == seen) patience /= 10;
   for (Instant deadline = platform::now() + patience; seen < target;) {
     queue::wait_until(target, platform::now() + patience / 10);
     if (const std::uint64_t done = queue::finished(); std::exchange(seen, done) != done) {
       deadline = platform::now() + patience;
     } else if (platform::now() >= deadline) {
-      stuck_at = seen;
+      threads.stuck_at = seen;
       return;
     }
   }
@@ -200,12 +246,21 @@ void wait_for_destructors(Duration patience) {
   }
 }
 
+bool are_destructors_manual() { return options.destructors == DestructorPolicy::manual || threads.is_stopped(); }
+
+bool make_destructors_manual(Duration patience) {
+  threads.stop(DestructorThreads::kAsked);
+  return threads.wait_until_idle(patience);
+}
+
+void resume_destructor_threads() {
+  threads.resume(DestructorThreads::kAsked);
+  start_destructor_threads(false);
+  threads.wake();
+}
+
 void stop_destructors() {
-  if (exiting.exchange(true)) return;
-  const Instant deadline = platform::now() + 2s;
-  const std::uint32_t own = is_destructor_thread() ? 1 : 0;
-  for (std::uint32_t busy = 0; (busy = busy_threads) > own && platform::now() < deadline;)
-    platform::futex_wait(busy_threads, busy, 1ms);
+  if (!threads.stop(DestructorThreads::kExiting)) threads.wait_until_idle(kDestructorPatience);
 }
 
 void lock_destructors_for_fork() {
@@ -215,7 +270,7 @@ void lock_destructors_for_fork() {
 }
 
 void unlock_destructors_after_fork(bool in_child) {
-  if (in_child) busy_threads = is_destructor_thread() ? 1 : 0;
+  if (in_child) threads.forget_others_after_fork();
   destructor_pacing::lock_for_fork().unlock();
   early_release::lock_for_fork().unlock();
   queue::unlock_after_fork(in_child);

@@ -6,6 +6,8 @@
 namespace gleaner::runtime {
 
 inline constexpr unsigned kMostDestructorThreads = 16;
+/// How long a running destructor is waited for when the threads are stopped. It may be waiting for the caller.
+inline constexpr Duration kDestructorPatience = std::chrono::seconds(2);
 
 /// For these three, the caller is in a NoStop or holds the collector lock.
 void queue_destructors(Trace generation, std::span<const SlotSet> objects);
@@ -16,8 +18,9 @@ void on_sweep_end(Trace trace, Bytes doomed);
 /// Runs the object's destructor unless it has run or is running. False if another thread is about to run it or is doing
 /// so, in which case the caller must not free the object.
 [[nodiscard]] bool destroy_once(const Slot& slot);
-/// Says how many ran.
+/// Runs them on this thread, and says how many ran. The second form starts none after `length`.
 std::size_t run_pending_destructors();
+std::size_t run_pending_destructors(Duration length);
 
 /// Records that the program has an object with a destructor, or an action. Call it outside any NoStop.
 void expect_destructors();
@@ -28,7 +31,14 @@ bool may_wait_for_destructors();
 /// Returns when what was queued has run. Gives up when no destructor has finished for `patience`, since one may be
 /// waiting for a lock that the caller holds.
 void wait_for_destructors(Duration patience);
-/// For exit: lets the running destructors finish, and starts no other.
+
+/// Whether destructors run only where the program asks for them.
+bool are_destructors_manual();
+/// Makes the threads start no more destructors, and waits for the running ones. False if `patience` ran out first.
+bool make_destructors_manual(Duration patience);
+/// Undoes that, and takes up a new number of threads. Call it outside any NoStop.
+void resume_destructor_threads();
+/// Stops the threads in the same way at exit, which nothing undoes.
 void stop_destructors();
 
 void lock_destructors_for_fork();

@@ -25,5 +25,7 @@ void write_report(const std::string& trace, const std::string& path, int process
 /// For the runtime: makes the dump, profile or leak report that the capture on standard input was taken for. For
 /// leaks, `path` is that of the suppressions. Gives the exit status.
 int render_capture(const std::string& path);
+/// For the runtime too: says what holds the objects whose addresses follow the capture on standard input.
+void render_holders();
 
 }  // namespace gleaner::tools::inspect

@@ -41,6 +41,7 @@ Capture::Capture(MappedFile file, ProcessFiles process_files)
       throw std::runtime_error(file_.name() + " cannot be inspected: " + printable(payload));
     if (head.kind == wire::Chunk::end) {
       check();
+      appendix = rest;
       return;
     }
     add(head.kind, payload);

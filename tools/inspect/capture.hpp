@@ -50,6 +50,8 @@ class Capture {
   Batches<wire::Root> roots;
   Batches<wire::Node> nodes;
   Batches<wire::Edge> edges;
+  /// What the file holds after the capture's end.
+  std::string_view appendix;
   std::uint64_t node_count = 0, edge_count = 0;
 
  private:

@@ -75,7 +75,10 @@ Field Names::field_of(std::uint32_t label_number, Bytes offset) {
   const std::string type = type_name(label);
   if (type.empty()) return {};
   if ((label.flags & Label::kDynamic) != 0) return fields_.in_type(type, 0, offset);
-  if ((label.flags & Label::kArray) == 0) return fields_.in_type(type, label.element_size, offset);
+  if ((label.flags & Label::kArray) == 0) {
+    // What lies beyond the type is a trailing array.
+    return offset < label.element_size ? fields_.in_type(type, label.element_size, offset) : Field{};
+  }
   Field field = fields_.in_type(type, label.element_size, offset % label.element_size);
   field.path.insert(0, format("[%zu]", offset / label.element_size));
   return field;

@@ -26,9 +26,6 @@ void dump_profile(const std::string& process, const std::string& path) {
 
 int render_capture(const std::string& path) {
   constexpr std::size_t kMostSites = 100;
-  sigset_t none;
-  sigemptyset(&none);
-  sigprocmask(SIG_SETMASK, &none, nullptr);  // The runtime starts this with all of them blocked.
   const Capture capture(MappedFile(STDIN_FILENO, "the capture"));
   if (capture.header.request == wire::Request::leaks) {
     const LeakList list(capture, Suppressions(path));

@@ -130,7 +130,7 @@ std::string Location::text(bool whole_path) const {
 
 bool Location::is_allocator() const {
   return function.starts_with("operator new") || file.find("include/gleaner/") != std::string::npos ||
-         module == "libgleaner.so" || module.starts_with("libgc.so");
+         module.starts_with("libgleaner.so") || module.starts_with("libgc.so");
 }
 
 bool Location::is_wrapper() const {

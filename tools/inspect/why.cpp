@@ -277,4 +277,24 @@ void show_holders(const std::string& source, const std::string& type, unsigned p
   Explanation(graph, match_objects(graph, type)).print(paths);
 }
 
+void render_holders() {
+  constexpr unsigned kPaths = 5;
+  const Capture capture(MappedFile(STDIN_FILENO, "the capture"));
+  std::vector<Address> objects(capture.appendix.size() / sizeof(Address));
+  std::memcpy(objects.data(), capture.appendix.data(), objects.size() * sizeof(Address));
+  std::ranges::sort(objects);
+
+  const Graph graph = Description(capture).to_graph();
+  std::vector<bool> wanted(graph.nodes.size());
+  std::map<std::string, std::uint64_t> counts;
+  for (NodeIndex node = 0; node < wanted.size(); ++node) {
+    wanted[node] = std::ranges::binary_search(objects, graph.nodes[node].address);
+    if (wanted[node]) ++counts[graph.strings[graph.nodes[node].name]];
+  }
+  if (counts.size() > 1) {
+    for (const auto& [type, count] : counts) std::cout << "  " << grouped(count) << " of " << printable(type) << '\n';
+  }
+  Explanation(graph, std::move(wanted)).print(kPaths);
+}
+
 }  // namespace gleaner::tools::inspect

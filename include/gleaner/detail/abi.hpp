@@ -1,11 +1,12 @@
-// What the inline code and libgleaner.so agree on. Programs have all of it compiled in.
+// What the inline code and libgleaner.so agree on. Programs have all of it compiled in, and so also
+// <gleaner/gc.h>. A change that such a program would not survive needs a new GLEANER_ABI in cmake/library.cmake.
 #pragma once
 
 #include <array>
 #include <cstddef>
 #include <cstdint>
 
-#define GLEANER_API [[gnu::visibility("default")]]
+#include "gleaner/gc.h"
 
 namespace gleaner::detail {
 
@@ -51,6 +52,7 @@ enum type_flag : std::uint32_t {
   soft_cell = 16,
   self_arming = 32,  // A `collected`, whose constructor writes the trailer.
   skips_destructor = 64,
+  has_trailing = 128,  // An `array` that is one object, followed by elements of another type.
 };
 
 /// The last word of a slot whose type has a destructor. Zero until construction ends and again once destruction begins.
@@ -79,15 +81,9 @@ struct type_info {
   std::size_t (*list_fields)(field_run* runs) noexcept;
 };
 
-/// A cursor holds the address of the next free slot, and above it the negated number of slots left.
-inline constexpr std::uint64_t cursor_count_unit = std::uint64_t{1} << 48;
+inline constexpr std::uint64_t cursor_count_unit = GLEANER_CURSOR_COUNT_UNIT;
 
-/// `entry` is the address of the runtime's record, under a count that tells its present use from earlier ones. For a
-/// target outside the heap it is zero, and `offset` is the address.
-struct weak_handle {
-  std::uint64_t entry;
-  std::uintptr_t offset;
-};
+using weak_handle = ::gleaner_weak;
 
 /// Starts an uncollectable block. The runtime frees the block after the call.
 struct action {
@@ -106,13 +102,10 @@ GLEANER_API void* gleaner_allocate_uncollectable(std::size_t bytes, std::size_t 
 GLEANER_API void gleaner_arm(const volatile void* object, trailer armed) noexcept;
 GLEANER_API void gleaner_adopt(const void* base) noexcept;
 GLEANER_API void gleaner_delete(const volatile void* object) noexcept;
-/// Frees without running a destructor.
-GLEANER_API void gleaner_free(const volatile void* object) noexcept;
-GLEANER_API void gleaner_collect() noexcept;
-GLEANER_API std::size_t gleaner_run_destructors() noexcept;
+/// As gleaner_configure(), for a text that need not end in a zero.
+GLEANER_API bool gleaner_configure_text(const char* text, std::size_t size, char* message,
+                                        std::size_t message_size) noexcept;
 
-GLEANER_API weak_handle gleaner_weak_make(const volatile void* target) noexcept;
-GLEANER_API void* gleaner_weak_get(weak_handle handle) noexcept;
 GLEANER_API void gleaner_when_reclaimed(const volatile void* target, action* then) noexcept;
 GLEANER_API bool gleaner_on_heap(const volatile void* pointer) noexcept;
 GLEANER_API weak_table* gleaner_table_create() noexcept;
@@ -122,25 +115,15 @@ GLEANER_API void gleaner_table_set(weak_table* table, const volatile void* key, 
 GLEANER_API void* gleaner_table_get(weak_table* table, const volatile void* key) noexcept;
 GLEANER_API bool gleaner_table_erase(weak_table* table, const volatile void* key) noexcept;
 GLEANER_API std::size_t gleaner_table_size(weak_table* table) noexcept;
+/// Unlike gleaner_table_get(), it tells a null value from a missing entry.
+GLEANER_API bool gleaner_table_find(weak_table* table, const volatile void* key, void** value) noexcept;
+/// Gives the number of keys, and writes as many as there is room for.
+GLEANER_API std::size_t gleaner_table_keys(weak_table* table, weak_handle* keys, std::size_t room) noexcept;
 }
+using ::gleaner_free;
 
-/// Takes a zeroed slot from this thread's run, or gives false.
-///
-/// One instruction takes the slot and counts it, so a pause or a signal handler may come anywhere. From then on a
-/// register holds the slot's address, at first under the count, which the collector masks off. The thread-local is read
-/// here and not by the compiler, which might keep its address while a fiber moves to another thread.
 [[gnu::always_inline]] inline bool take_slot(std::size_t cursor, std::size_t slot_size, void*& slot) noexcept {
-  auto taken = static_cast<std::int64_t>(cursor_count_unit + slot_size);
-  asm volatile(
-      "movq gleaner_cursors@gottpoff(%%rip), %[slot]\n\t"
-      "movq %%fs:(%[slot]), %[slot]\n\t"
-      "xaddq %[taken], (%[slot],%[cursor],8)\n\t"
-      "movabsq $0xffffffffffff, %[slot]\n\t"
-      "andq %[taken], %[slot]"
-      : [slot] "=&r"(slot), [taken] "+&r"(taken)
-      : [cursor] "r"(cursor)
-      : "cc");
-  return taken < 0;
+  return gleaner_take_slot(cursor, slot_size, &slot);
 }
 
 }  // namespace gleaner::detail

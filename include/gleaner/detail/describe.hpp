@@ -1,7 +1,7 @@
 // Builds the runtime's description of a type at compile time.
 #pragma once
 
-#include <bit>
+#include <memory>
 #include <type_traits>
 
 #include "gleaner/detail/abi.hpp"
@@ -36,7 +36,7 @@ field_run locate(M Owner::*member) noexcept {
   static_assert(belongs, "gc_fields: a declared member must belong to this type or to a public, non-virtual base");
   if constexpr (count != 0 && belongs) {
     // The Itanium ABI represents a pointer to a data member by its offset.
-    return {std::bit_cast<std::size_t>(static_cast<M T::*>(member)), count};
+    return {__builtin_bit_cast(std::size_t, static_cast<M T::*>(member)), count};
   } else {
     return {};
   }
@@ -58,13 +58,14 @@ struct declared<T, fields<Members...>> {
   }
 };
 
+template <class T, class = void>
+inline constexpr bool declares_fields = false;
 template <class T>
-concept declares_fields = requires {
-  typename T::gc_fields;
-};
+inline constexpr bool declares_fields<T, std::void_t<typename T::gc_fields>> = true;
 
 template <class T>
-concept points_to_declaring = std::is_pointer_v<T> && declares_fields<std::remove_cv_t<std::remove_pointer_t<T>>>;
+inline constexpr bool points_to_declaring =
+    std::is_pointer_v<T>&& declares_fields<std::remove_cv_t<std::remove_pointer_t<T>>>;
 
 inline std::size_t list_one_pointer(field_run* runs) noexcept {
   if (runs != nullptr) *runs = {0, 1};
@@ -139,10 +140,11 @@ constexpr type_info describe() {
   return type;
 }
 
-/// Hidden, since a shared symbol would keep the library that defines it from being unloaded.
+/// Hidden, since a shared symbol would keep the library that defines it from being unloaded. The initialiser is a
+/// constant expression, so the description is ready before any constructor runs.
 template <class T, shape Shape>
 struct [[gnu::visibility("hidden")]] described {
-  static constinit inline type_info type = describe<T, Shape>();
+  static inline type_info type = describe<T, Shape>();
 };
 
 }  // namespace gleaner::detail
