@@ -26,7 +26,7 @@ add_library(gleaner SHARED ${gleaner_sources})
 add_library(gleaner::gleaner ALIAS gleaner)
 target_link_libraries(gleaner PRIVATE gleaner_freestanding gleaner_options gleaner_platform)
 target_include_directories(gleaner PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
-target_compile_features(gleaner INTERFACE cxx_std_20)
+target_compile_features(gleaner INTERFACE cxx_std_17)
 # A program that only calls malloc names none of our own symbols, and --as-needed could drop the library.
 target_link_options(gleaner INTERFACE
                     "LINKER:--push-state,--no-as-needed,$<TARGET_LINKER_FILE:gleaner::gleaner>,--pop-state")
@@ -38,3 +38,10 @@ target_link_libraries(gleaner INTERFACE $<BUILD_INTERFACE:gleaner_loop_flags>)
 # The C driver links, and nothing adds libstdc++ behind it.
 set(CMAKE_CXX_IMPLICIT_LINK_LIBRARIES "")
 set_target_properties(gleaner PROPERTIES LINKER_LANGUAGE C LIBRARY_OUTPUT_DIRECTORY ${GLEANER_LIB_DIR})
+
+# Programs have the allocation path compiled in. Raise this at any change to include/gleaner that one which was built
+# earlier would not survive. It is in the file's name and in the symbols' version, so the loader refuses a mismatch.
+set(GLEANER_ABI 1)
+configure_file(cmake/symbols.map.in symbols.map @ONLY)
+target_link_options(gleaner PRIVATE LINKER:--version-script,${PROJECT_BINARY_DIR}/symbols.map)
+set_target_properties(gleaner PROPERTIES SOVERSION ${GLEANER_ABI} LINK_DEPENDS ${PROJECT_BINARY_DIR}/symbols.map)

@@ -5,3 +5,4 @@ foreach(way prefix fetch deb)
 endforeach()
 # Both write the build folder's install manifest.
 set_tests_properties(package.prefix package.deb PROPERTIES RESOURCE_LOCK install)
+gleaner_test(package.abi COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/abi ${CMAKE_C_COMPILER} ${GLEANER_LIB_DIR})
