@@ -100,7 +100,7 @@ std::vector<std::string> violations(Rule is_broken) {
 }
 
 TEST(Layers, IncludesPointDown) { EXPECT_THAT(violations(includes_upward), IsEmpty()); }
-TEST(Layers, DISABLED_SystemCallsStayInThePlatform) { EXPECT_THAT(violations(makes_system_call), IsEmpty()); }
+TEST(Layers, SystemCallsStayInThePlatform) { EXPECT_THAT(violations(makes_system_call), IsEmpty()); }
 TEST(Layers, ProcessorDetailsStayInOneFolder) { EXPECT_THAT(violations(uses_processor_details), IsEmpty()); }
 
 TEST(LayerRules, TellUpwardIncludesFromDownwardOnes) {
