@@ -1,6 +1,6 @@
 #include "runtime/heap/block_pool.hpp"
 
-#include <ranges>
+#include <iterator>
 
 #include "platform/pages.hpp"
 #include "platform/residency.hpp"
@@ -268,11 +268,11 @@ void BlockPool::release_spare(Bytes wanted, const Chunk* busy) {
   }
   while (wanted > 0) {
     // The list may change whenever the lock is dropped, so each search starts anew.
-    const auto highest_first = chunks_.span() | std::views::reverse;
-    const auto found = std::ranges::find_if(highest_first, [&](const Chunk* chunk) {
+    const std::span<Chunk*> chunks = chunks_.span();
+    const auto found = std::find_if(chunks.rbegin(), chunks.rend(), [&](const Chunk* chunk) {
       return chunk != busy && chunk->unused_count != 0 && chunk->spare.next(0, true) != kNone;
     });
-    if (found == highest_first.end()) return;
+    if (found == chunks.rend()) return;
     wanted = saturating_sub(wanted, release_from(**found, wanted));
   }
 }
