@@ -38,9 +38,12 @@ void Policy::weigh_generations(const YoungSample& sample) {
   // Objects that wait for destructors take twice the room, and are read twice more: by their trace, and when they run.
   const double doomed_share = in_bytes(sample.doomed) / in_bytes(sample.freed + 1);
   const double room = in_bytes(heap_.room_at(goals_, young_.bytes_per_ns())) / (1 + doomed_share);
-  const double gain_per_byte = in_ns(heap_.cost()) / room + tuning::kCacheGainNsPerByte * (1 + 2 * doomed_share);
+  // Eden is in the cache only as far as it is smaller than what the program would go through without it.
+  const double cached = std::max(1 - in_bytes(eden()) / (room * (1 + doomed_share)), 0.0);
+  const double gain_per_byte =
+      in_ns(heap_.cost()) / room + tuning::kCacheGainNsPerByte * cached * (1 + 2 * doomed_share);
   // Everything survives while a heap is being built, which says nothing of what comes next. Its writes do.
-  const Duration tracing = heap_.is_building() ? Duration{} : sample.pause - sample.fixed - sample.for_dead;
+  const Duration tracing = heap_.is_building() ? Duration{} : sample.pause - sample.for_dead;
   const Bytes freed = heap_.is_building() ? eden() : sample.freed;
   generations_.weigh(from_ns(gain_per_byte * in_bytes(freed)),
                      tracing + tuning::cost_of_faults(sample.faults) / sample.threads,

@@ -65,7 +65,7 @@ inline constexpr double kCacheGainNsPerByte = 0.04;
 /// Measured: marking beside the program takes cache and memory bandwidth from it, for this share of its length.
 inline constexpr double kInterference = 0.15;
 /// Measured: one thread fills memory at this pace at most. A higher rate comes from objects that it has not touched.
-inline constexpr double kMostBytesPerNs = 6;
+inline constexpr double kMostBytesPerNs = 12;
 /// Until marking has been timed, it is taken to cost 8 ns for an object of 32 bytes.
 inline constexpr double kFirstMarkingNsPerByte = 0.25;
 
