@@ -22,6 +22,8 @@ namespace block_pool = runtime::block_pool;
 constexpr Bytes kLookIn = 256_KiB;
 /// An allocator's share of the work that no background thread is doing.
 constexpr Duration kShareOfWork = 200us;
+/// However short the loans are, a remark needs some time in which to finish.
+constexpr Duration kShortestLoanGoal = 200us;
 
 bool has_anything_to_collect() {
   return runtime::has_collected_types() || options.leaks != runtime::LeakPolicy::keep || options.collect_every != 0;
@@ -32,13 +34,15 @@ bool has_anything_to_collect() {
 constinit Scheduler scheduler;
 
 Goals Scheduler::make_goals() const {
+  // Pauses scatter around their goal, and a loan must hold nearly all of them.
+  const Duration loan_goal = std::max<Duration>(loan_length_ * 2 / 3, kShortestLoanGoal);
   Goals goals{
       .min_heap = options.min_heap,
       .max_heap = std::min<Bytes>(ledger.collected_limit, heap.size / 2),
       .young_size = options.young_size,
       .survivor_ratio = options.survivor_ratio,
       .max_tenuring = options.max_tenuring,
-      .max_pause = loan_length_ != Duration{} ? std::min(runtime::pause_goal(), loan_length_) : runtime::pause_goal(),
+      .max_pause = loan_length_ != Duration{} ? std::min(runtime::pause_goal(), loan_goal) : runtime::pause_goal(),
       .is_pause_strict = options.max_pause != Duration{} || loan_length_ != Duration{},
       .time_ratio = options.time_ratio,
       .adaptive = options.adaptive,
@@ -274,16 +278,19 @@ bool Scheduler::on_loan(Duration length) {
   const Instant start = platform::now();
   if (length > Duration{} && std::exchange(loan_length_, length) != length) policy_.set_goals(make_goals());
   // What would fall due before the next loan is done now. As much may be allocated until then as since the last.
-  const Bytes expected = last_loan_ != Instant{} ? saturating_sub(ledger.allocated_bytes, allocated_at_loan_) : 0;
+  const bool is_regular = gate_.wait_for_loan() != Duration{};
+  const Bytes expected = is_regular ? saturating_sub(ledger.allocated_bytes, allocated_at_loan_) : 0;
   const Limit limit{start + length};
   if (has_anything_to_collect()) collections_.look_at_roots();
   is_in_loan_ = true;
   is_behind_ = was_put_off_ = false;
   bool is_done = false;
   for (bool is_first = true, has_collected = false; !is_done && !limit.reached(); is_first = false) {
-    // The policy fits a pause into its goal, which is at most the loan, so one starts only while most of that is left.
-    const bool has_time = is_first || platform::now() + policy_.goals().max_pause * 3 / 4 < start + length;
-    const HeapState heap = state(has_collected ? 0 : expected, has_collected ? 0 : expected);
+    // A pause starts only while there is time for it to take as long as its goal.
+    const bool has_time = is_first || platform::now() + policy_.goals().max_pause < start + length;
+    // A mere forecast must not make a cycle look as if it had been outrun.
+    const Bytes upcoming = has_collected ? 0 : expected;
+    const HeapState heap = state(collections_.cycle() != nullptr ? 0 : upcoming, upcoming);
     const bool is_due = has_anything_to_collect() && !collections_.is_sweeping() && !owes_full_collection_ &&
                         ledger.used() >= collections_.retry_at() &&
                         (room_until_collection(heap) == 0 || collector_->why_old_is_due(heap) != nullptr);
