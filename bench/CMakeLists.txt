@@ -46,6 +46,11 @@ target_link_libraries(bench_goals PRIVATE gleaner Threads::Threads)
 target_compile_options(bench_goals PRIVATE -O1)
 add_dependencies(benchmarks bench_goals)
 
+# Each call of the embedding API. One of them is a GoogleTest assertion.
+find_package(GTest REQUIRED)
+gleaner_benchmark(bench_embedding embedding.cpp)
+target_link_libraries(bench_embedding PRIVATE gleaner GTest::gtest)
+
 # Linked with no allocator, so that each can be preloaded.
 gleaner_benchmark(bench_malloc malloc.cpp)
 
