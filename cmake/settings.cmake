@@ -20,6 +20,12 @@ add_library(gleaner_headers INTERFACE)
 target_include_directories(gleaner_headers INTERFACE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(gleaner_headers INTERFACE GLEANER_VERSION="${PROJECT_VERSION}"
                                                      $<$<BOOL:${GLEANER_CHECKS}>:GLEANER_CHECKS=2>)
+include(CheckCXXSymbolExists)
+check_cxx_symbol_exists(_dl_find_object dlfcn.h GLEANER_HAS_FIND_OBJECT)
+if(NOT GLEANER_HAS_FIND_OBJECT)
+  target_compile_options(gleaner_headers
+                         INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:-include${PROJECT_SOURCE_DIR}/platform/newer_glibc.hpp>")
+endif()
 
 # For code that is loaded into other people's programs. The runtime reads all of a process's memory and replaces
 # malloc, so an including project's sanitizers and link-time optimisation stay out of it.
