@@ -24,6 +24,11 @@ bool belongs_to_driver(const Mapping& mapping) {
           platform::has_prefix(mapping.name, "anon_inode:[vfio"));
 }
 
+/// The survey finds these under any name, but only those that were there before it.
+bool is_private_hugetlb(const Mapping& mapping) {
+  return !mapping.shared && (mapping.name.starts_with("/anon_hugepage") || mapping.name.starts_with("/dev/hugepages"));
+}
+
 bool has_nonzero_byte(Range range) {
   return std::any_of(range.begin.as<char>(), range.end.as<char>(), [](char byte) { return byte != 0; });
 }
@@ -68,6 +73,7 @@ const char* SnapshotCoverage::prepare(const Pause& pause) {
   absent_.assign(not_copied_);
   for (const Mapping& mapping : runtime::open_mappings().all()) {
     if (belongs_to_driver(mapping)) return "the program has mapped a device";
+    if (is_private_hugetlb(mapping)) return "the program uses hugetlbfs";
     if (!mapping.shared && mapping.inode == 0) continue;
     // A block that came back from the swap file is still read from there, and its place is erased when it is freed.
     if (heap.contains(mapping.range.begin) && (mapping.shared || !runtime::may_miss_roots()))
@@ -116,6 +122,8 @@ void SnapshotCoverage::list_unread_pages() {
   // to trace from a dead object, which is true of these.
   stacks_.clear();
   runtime::for_each_adopted_stack([&](const Slot& stack) { stacks_.add(stack.range()); });
+  // A thread that has left its stack for a fiber, or a signal's frame, is a root there although nothing adopted it.
+  for (const Range piece : pieces_) stacks_.add(piece.within(heap.range()));
   stacks_.for_each_outside(heap.range(heap.used(Half::pointer_free)), add);
 }
 

@@ -3,6 +3,8 @@
 #include <sys/mman.h>
 #include <ucontext.h>
 
+#include <thread>
+
 #include "platform/x86_64/syscall.hpp"
 #include "tests/snapshot/support.hpp"
 
@@ -103,6 +105,43 @@ TEST(Memory, ThatIsPointerFreeCountsIfItIsAFiberStack) {
   makecontext(
       &fiber, [] {}, 0);
   expect_a_cycle_to_keep_what_is_in(reinterpret_cast<Counted**>(stack + kSize / 2));
+  keep_alive(stack);
+}
+
+TEST(Memory, ThatIsPointerFreeCountsIfAThreadHasLeftItForAFiber) {
+  constexpr Bytes kSize = 8_MiB;
+  static std::atomic<std::atomic<int>*> destroyed;
+  static std::atomic<bool> is_on_fiber, may_return;
+  const auto body = [](void*) -> void* {
+    static std::array<char, 256_KiB> fiber_stack;
+    // The prizes lie in the middle of the stack, so that a whole huge page is around them.
+    std::array<Counted*, kSize / 2 / sizeof(Counted*)> locals;
+    destroyed = &put_prizes(locals.data());
+    ucontext_t home{}, fiber{};
+    getcontext(&fiber);
+    fiber.uc_stack = {fiber_stack.data(), 0, fiber_stack.size()};
+    fiber.uc_link = &home;
+    const auto wait = [] {
+      is_on_fiber = true;
+      while (!may_return) std::this_thread::yield();
+    };
+    makecontext(&fiber, wait, 0);
+    swapcontext(&home, &fiber);
+    keep_alive(locals.data());
+    return nullptr;
+  };
+  char* stack = gc_new_array<char>(kSize);
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  ASSERT_EQ(pthread_attr_setstack(&attributes, stack, kSize), 0);
+  pthread_t thread{};
+  ASSERT_EQ(pthread_create(&thread, &attributes, body, nullptr), 0);
+  while (!is_on_fiber) std::this_thread::yield();
+  EXPECT_TRUE(take_snapshot());
+  finish_cycle();
+  EXPECT_EQ(*destroyed, 0);
+  may_return = true;
+  pthread_join(thread, nullptr);
   keep_alive(stack);
 }
 
