@@ -33,6 +33,8 @@ class Cycle {
   /// Works until the limit, or until the end of a phase. `allocators_wait` says that the program's threads spend much
   /// of their time waiting for this cycle, which leaves their processors free.
   virtual Outcome step(const Limit& limit, bool allocators_wait) = 0;
+  /// Runs while the program puts off the cycle's next pause. Says whether it must run again soon.
+  virtual bool keep_watch() { return false; }
   /// Drops the cycle at any step, and says whether it has left marks in the heap. The next collection is then a full
   /// one, which first takes them off.
   virtual bool abandon() = 0;
@@ -44,6 +46,8 @@ class Cycle {
   virtual void tidy_up() {}
 
   [[nodiscard]] virtual Next next() const = 0;
+  /// Whether the next step is better left to the background thread.
+  [[nodiscard]] virtual bool needs_lasting_thread() const { return false; }
   [[nodiscard]] virtual bool allows_young() const = 0;
   /// Whether the program makes new work as fast as the cycle does it, so that it must be slowed whatever the heap's
   /// size.

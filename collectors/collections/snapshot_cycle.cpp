@@ -79,7 +79,7 @@ const char* SnapshotCycle::take_snapshot() {
   if (!started) return "the process cannot fork";
 
   heap.new_state = slot_state::kNew & ~slot_state::kWhite;
-  runtime::set_reference_barrier(ReferenceBarrier::values_and_reads);
+  runtime::set_reference_barrier(ReferenceBarrier::first_reads);
   root_bytes_ = pause.root_bytes();
   faults_at_fork_ = platform::minor_faults();
   step_ = Step::mark;
@@ -88,13 +88,7 @@ const char* SnapshotCycle::take_snapshot() {
 
 bool SnapshotCycle::send_revived() {
   runtime::take_barrier_roots([&](Range objects) {
-    for (const Address object : std::span(objects.begin.as<Address>(), objects.end.as<Address>())) {
-      if (!heap.contains(object)) continue;
-      // A marked object passes the barrier from now on. The exchange is atomic, since the program may free the object.
-      if (const Slot slot = heap.find(object))
-        slot_state::flip_if(*slot.state, unreached_by(Trace::whole), slot_state::kWhite, true);
-      if (unsent_.empty() || unsent_.back() != object) unsent_.push_back(object);
-    }
+    unsent_.append(std::span<const Address>(objects.begin.as<Address>(), objects.end.as<Address>()));
   });
   SnapshotMailbox& mailbox = marks_.mailbox();
   std::uint32_t sent = mailbox.sent;
@@ -211,6 +205,14 @@ Cycle::Outcome SnapshotCycle::step(const Limit& limit, bool allocators_wait) {
   if (failure != nullptr && coverage_.obstacle() == nullptr && failures_++ != 0)
     retry_at_ = platform::now() + kFirstBackoff * (1U << std::min(failures_ - 2, kMostDoublings));
   return {step_ == Step::idle, failure};
+}
+
+bool SnapshotCycle::keep_watch() {
+  if (step_ != Step::hand_over || !child_.exists()) return false;
+  send_revived();
+  // The marks outlast the child. The cycle then fails only if the program revives another object.
+  if (room_.has_run_out(platform::now(), block_pool::bytes_held(), pause_workers())) child_.kill();
+  return child_.status() == ProcessCopy::Status::running;
 }
 
 bool SnapshotCycle::abandon() {

@@ -33,12 +33,15 @@ class SnapshotCycle final : public Cycle {
   const char* obstacle() override;
   void start(const CycleRequest& request) override;
   Outcome step(const Limit& limit, bool allocators_wait) override;
+  bool keep_watch() override;
   bool abandon() override;
   bool survives_fork() override { return step_ <= Step::snapshot; }
   [[nodiscard]] bool has_leftovers() const override { return step_ == Step::idle && marks_.is_mapped(); }
   void tidy_up() override;
 
   [[nodiscard]] Next next() const override;
+  /// The child dies with the thread that forks it.
+  [[nodiscard]] bool needs_lasting_thread() const override { return step_ == Step::snapshot; }
   [[nodiscard]] bool allows_young() const override { return false; }
 
  private:

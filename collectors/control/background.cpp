@@ -90,6 +90,8 @@ void serve(ServiceThread& self) {
     const bool more = scheduler.has_work() && scheduler.work({platform::now() + kSlice, &collector_lock.waiters()});
     sleep = more || block_pool::is_joining() ? Duration::zero() : watch.look();
     if (more || !dormant) sleep = std::min(sleep, fault_watch.look());
+    if (Cycle* cycle = scheduler.collections().cycle(); !more && cycle != nullptr && cycle->keep_watch())
+      sleep = std::min(sleep, kSlice);
     // If the program stops lending time, what was kept for the next loan is this thread's to do.
     if (const Duration left = scheduler.gate().wait_for_loan(); left != Duration{}) sleep = std::min(sleep, left);
   } while (self.wait(sleep));

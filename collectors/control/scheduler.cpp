@@ -229,7 +229,10 @@ void Scheduler::on_growth(Bytes upcoming, bool background) {
   // Pauses need no longer fit the loans of a program that has stopped lending.
   if (gate_.wait_for_loan() == Duration{} && std::exchange(loan_length_, {}) != Duration{})
     policy_.set_goals(make_goals());
-  if (next() == Next::pauses || (!background && collections_.has_work())) take_step({platform::now() + kShareOfWork});
+  const bool is_for_background =
+      background && collections_.cycle() != nullptr && collections_.cycle()->needs_lasting_thread();
+  if ((next() == Next::pauses && !is_for_background) || (!background && collections_.has_work()))
+    take_step({platform::now() + kShareOfWork});
 
   // An allocator's share of a sweep grows with what has been allocated since it began, which no policy bounds.
   const bool forced = options.collect_every != 0 && since_forced() + upcoming >= options.collect_every;

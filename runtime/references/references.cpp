@@ -168,6 +168,15 @@ Address resolve(detail::weak_handle weak) {
   return handle.generation.load(std::memory_order_acquire) == weak.entry >> 48 ? target + weak.offset : Address();
 }
 
+/// A second reader may pass before the first has recorded the object. The first is in a NoStop, so no cycle ends then.
+bool must_record_read(const Slot& slot) {
+  const ReferenceBarrier barrier = references.barrier;
+  if (barrier == ReferenceBarrier::first_reads)
+    return slot_state::flip_if(*slot.state, unreached_by(Trace::whole), slot_state::kWhite, true);
+  return barrier == ReferenceBarrier::values_and_reads &&
+         unreached_by(Trace::whole).matches(slot_state::load(slot.state));
+}
+
 bool is_young(Address object) {
   const Slot slot = heap.find(object);
   return slot && slot_state::kIsYoung.matches(slot_state::load(slot.state));
@@ -217,13 +226,12 @@ Address read_weak(detail::weak_handle weak) {
   const Slot slot = heap.find(target);
   if (slot) sweep_if_needed(slot.block);
   if (!resolve(weak)) return {};
-  const auto must_record = [] { return references.barrier == ReferenceBarrier::values_and_reads; };
-  if (must_record() && slot && unreached_by(Trace::whole).matches(slot_state::load(slot.state))) {
+  if (slot && must_record_read(slot)) {
     Shard& shard = references.shards[home_of(slot)];
     const Locked guard(shard.lock);
     // It records the address, since the program may delete the object after it has taken a pointer out of it. Nothing
     // moves while this barrier is up.
-    if (must_record()) shard.barrier_roots.push_back({0, target.value()});
+    if (references.barrier != ReferenceBarrier::none) shard.barrier_roots.push_back({0, target.value()});
   }
   return target;
 }
@@ -258,7 +266,9 @@ void table_set(detail::weak_table& table, Address key, Address value) {
   if (entry == nullptr) entry = &shard.attach(locked.ensure(), &table, key - slot.address, {});
   entry->value = held;
   if (is_young(value) && !std::exchange(entry->remembered, true)) shard.young_values.push_back(entry);
-  if (references.barrier != ReferenceBarrier::none) shard.barrier_roots.push_back(held);
+  if (const ReferenceBarrier barrier = references.barrier;
+      barrier != ReferenceBarrier::none && barrier != ReferenceBarrier::first_reads)
+    shard.barrier_roots.push_back(held);
 }
 
 std::optional<Address> table_find(detail::weak_table& table, Address key) {

@@ -52,6 +52,8 @@ enum class ReferenceBarrier : std::uint8_t {
   values,
   /// Also an unmarked object that a weak reference gave out, since the trace has begun to treat those as dead.
   values_and_reads,
+  /// For a snapshot, which needs no values. The first read of an unmarked object marks it, so each is recorded once.
+  first_reads,
 };
 void set_reference_barrier(ReferenceBarrier barrier);
 /// Passes what the barrier has recorded as an array of pointers, and forgets it.

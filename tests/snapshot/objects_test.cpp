@@ -87,6 +87,23 @@ TEST(Objects, SurviveWhenMoreAreRevivedThanTheMailboxHolds) {
   collect_fully();
 }
 
+TEST(Objects, CostNoMemoryWhenReadAgainAndAgainWhileTheHandOverWaits) {
+  const auto resident_pages = [] {
+    long size = 0, resident = 0;
+    std::ifstream("/proc/self/statm") >> size >> resident;
+    return resident;
+  };
+  std::atomic<int>& destroyed = new_counter();
+  const std::vector<weak<Box>> boxes = make_weak_boxes(destroyed);
+  ASSERT_TRUE(take_snapshot());
+  await_marks();
+  const long before = resident_pages();
+  for (int round = 0; round < 30000; ++round) ASSERT_EQ(std::ranges::count(boxes, nullptr, &weak<Box>::get), 0);
+  EXPECT_LT(resident_pages() - before, 1000) << "a record of each read would take 7,500 pages";
+  finish_cycle();
+  EXPECT_EQ(destroyed, 0);
+}
+
 TEST(Objects, SurviveWhenTakenFromTheEntryOfARevivedKey) {
   static weak_map<Box, Counted> map;
   std::atomic<int>& destroyed = new_counter();
