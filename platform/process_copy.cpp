@@ -47,6 +47,7 @@ struct Current {
 };
 constinit Current current{};
 constinit Range shared;
+constinit bool is_copy = false;
 
 bool is_leaving() { return current.left_at.load() != Instant() && now() < current.left_at.load() + kLeavingTakes; }
 
@@ -79,6 +80,7 @@ void volunteer_for_oom_kill() {
 }
 
 [[noreturn]] void live_as_copy(pid_t parent, bool may_print, FunctionRef<void()> body) {
+  is_copy = true;
   // If the parent died before the request, no signal will come.
   if (raw_syscall(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL) == 0 && raw_syscall(SYS_getppid) == parent) {
     // Before Linux 5.9 this fails, and the table stays shared until the copy ends.
@@ -229,9 +231,7 @@ void set_wiped_in_copies(Range pages, bool wiped) {
     raw_syscall(SYS_madvise, pages.begin.value(), pages.size(), wiped ? MADV_WIPEONFORK : MADV_KEEPONFORK);
 }
 
-bool for_each_fork_trait(FunctionRef<void(Range, ForkTrait)> visit) {
-  const long file = open_for_reading("/proc/thread-self/smaps");
-  if (file < 0) return false;
+static bool read_fork_traits(long file, FunctionRef<void(Range, ForkTrait)> visit) {
   Range mapping;
   const bool complete = for_each_line(static_cast<int>(file), [&](std::string_view line) {
     std::string_view key = take_until(line, ' ');
@@ -245,8 +245,22 @@ bool for_each_fork_trait(FunctionRef<void(Range, ForkTrait)> visit) {
     if (has("um") || has("ui") || (has("ht") && !has("sh"))) visit(mapping, ForkTrait::must_not_be_copied);
     return true;
   });
-  raw_syscall(SYS_close, file);
   return complete && !mapping.empty();
+}
+
+bool for_each_fork_trait(FunctionRef<void(Range, ForkTrait)> visit) {
+  // A copy may share the descriptor table, so it must not close the process's file for one of its own.
+  static constinit KeptDescriptor of_process, of_copy;
+  KeptDescriptor& file = is_copy ? of_copy : of_process;
+  // The process's file is empty if it is opened after the main thread has exited.
+  const bool is_read =
+      std::ranges::any_of(std::array{"/proc/self/smaps", "/proc/thread-self/smaps"}, [&](const char* path) {
+        if (read_fork_traits(file.get_or_open(path), visit)) return true;
+        file.close();
+        return false;
+      });
+  if (is_copy) file.close();
+  return is_read;
 }
 
 std::uint64_t minor_faults() {

@@ -65,7 +65,7 @@ class SnapshotCycle final : public Cycle {
   platform::ProcessCopy child_;
   SnapshotCoverage coverage_;
   SnapshotMarks marks_;
-  SnapshotRoom room_{[] { return platform::memory_headroom(); }};
+  SnapshotRoom room_{platform::memory_headroom};
   /// The revived objects that the mailbox has had no room for.
   platform::OwnVector<Address> unsent_;
   /// Young collections will follow, and some large roots have yet to be protected for them.

@@ -16,10 +16,14 @@ class Machine {
     std::filesystem::create_directories(std::filesystem::path(root_ / name).parent_path());
     std::ofstream(root_ / name) << text;
   }
-  [[nodiscard]] Bytes headroom() const { return platform::memory_headroom((root_ / "").c_str()); }
+  ~Machine() { gauge_.close(); }
+  void remove(const std::string& name) const { std::filesystem::remove_all(root_ / name); }
+  [[nodiscard]] Bytes headroom() const { return gauge_.read(); }
 
  private:
   Scratch root_;
+  std::string top_ = root_ / "";
+  mutable platform::MemoryHeadroom gauge_{top_.c_str()};
 };
 
 TEST(Headroom, IsWhatTheMachineHasWithoutALimit) {
@@ -46,6 +50,18 @@ TEST(Headroom, FindsAVersion1GroupThatIsMountedAsTheTop) {
   machine.write("sys/fs/cgroup/memory/memory.limit_in_bytes", "5000\n");
   machine.write("sys/fs/cgroup/memory/memory.usage_in_bytes", "4000\n");
   EXPECT_EQ(machine.headroom(), 1000U);
+}
+
+TEST(Headroom, OpensNoFileAfterTheFirstReading) {
+  const Machine machine;
+  machine.write("proc/self/cgroup", "0::/a\n");
+  machine.write("sys/fs/cgroup/a/memory.max", "5000\n");
+  machine.write("sys/fs/cgroup/a/memory.current", "1000\n");
+  EXPECT_EQ(machine.headroom(), 4000U);
+  machine.write("sys/fs/cgroup/a/memory.current", "3000\n");
+  machine.remove("proc");
+  machine.remove("sys");
+  EXPECT_EQ(machine.headroom(), 2000U);
 }
 
 Bytes free_memory = 0;
