@@ -40,16 +40,18 @@ constexpr Word kAnyChild = __WALL;
 constexpr Duration kLeavingTakes = 100ms;
 
 /// What end_before_leaving() needs. A copy starts only while the program's threads are stopped, so the two never
-/// overlap. `parent` tells the process from its forked and vforked children.
+/// overlap. `parent` and `leaver` tell the process from its forked and vforked children.
 struct Current {
-  std::atomic<pid_t> copy, parent;
+  std::atomic<pid_t> copy, parent, leaver;
   std::atomic<Instant> left_at;
 };
 constinit Current current{};
 constinit Range shared;
 constinit bool is_copy = false;
 
-bool is_leaving() { return current.left_at.load() != Instant() && now() < current.left_at.load() + kLeavingTakes; }
+bool is_leaving() {
+  return current.leaver != 0 && now() < current.left_at.load() + kLeavingTakes && current.leaver == process_id();
+}
 
 bool filters_permit_copies() {
   constexpr std::array<seccomp::Call, 9> kCalls{
@@ -79,12 +81,26 @@ void volunteer_for_oom_kill() {
   raw_syscall(SYS_close, file);
 }
 
+/// The thread that forked may be one of the program's, bound to one processor or with a real-time priority.
+void drop_thread_scheduling(pid_t parent) {
+  if (const long policy = raw_syscall(SYS_sched_getscheduler, 0); policy == SCHED_FIFO || policy == SCHED_RR) {
+    const sched_param ordinary{};
+    raw_syscall(SYS_sched_setscheduler, 0, SCHED_OTHER, &ordinary);
+  }
+  cpu_set_t processors{};
+  if (raw_syscall(SYS_sched_getaffinity, parent, sizeof processors, &processors) > 0)
+    raw_syscall(SYS_sched_setaffinity, 0, sizeof processors, &processors);
+}
+
 [[noreturn]] void live_as_copy(pid_t parent, bool may_print, FunctionRef<void()> body) {
   is_copy = true;
   // If the parent died before the request, no signal will come.
   if (raw_syscall(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL) == 0 && raw_syscall(SYS_getppid) == parent) {
     // Before Linux 5.9 this fails, and the table stays shared until the copy ends.
     if (!may_print) raw_syscall(SYS_close_range, 0, ~0U, CLOSE_RANGE_UNSHARE);
+    // A SIGSTOP to the program's group would stop the copy too, and send the program a SIGCHLD.
+    raw_syscall(SYS_setpgid, 0, 0);
+    drop_thread_scheduling(parent);
     volunteer_for_oom_kill();
     raw_syscall(SYS_prctl, PR_SET_DUMPABLE, 0);
     // abort() unblocks its signal, and would run the program's handler.
@@ -128,13 +144,17 @@ bool ProcessCopy::would_change_namespace() {
 }
 
 void ProcessCopy::end_before_leaving() {
-  if (current.parent == 0 || current.parent != process_id()) return;
+  // This also keeps a first copy from starting.
+  const pid_t self = process_id();
   current.left_at = now();
-  const pid_t copy = current.copy;
+  current.leaver = self;
+  const pid_t copy = current.parent == self ? current.copy.load() : 0;
   // Only a child that has not been reaped is sure to be ours.
   if (copy != 0 && raw_syscall(SYS_wait4, copy, nullptr, kAnyChild | WNOHANG, nullptr) == 0 &&
-      raw_syscall(SYS_tgkill, copy, copy, SIGKILL) == 0)
+      raw_syscall(SYS_tgkill, copy, copy, SIGKILL) == 0) {
     wait_for_end(copy);
+    current.left_at = now();
+  }
 }
 
 bool ProcessCopy::start(bool may_print, FunctionRef<void()> body) {
