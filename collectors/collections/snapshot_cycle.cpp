@@ -211,8 +211,9 @@ bool SnapshotCycle::keep_watch() {
   if (step_ != Step::hand_over || !child_.exists()) return false;
   send_revived();
   // The marks outlast the child. The cycle then fails only if the program revives another object.
-  if (room_.has_run_out(platform::now(), block_pool::bytes_held(), pause_workers())) child_.kill();
-  return child_.status() == ProcessCopy::Status::running;
+  if (check_child() == nullptr) return true;
+  child_.kill();
+  return false;
 }
 
 bool SnapshotCycle::abandon() {

@@ -83,7 +83,9 @@ TEST(Process, GivesWayToAPauseIfItIsKilledOrStopped) {
     const pid_t child = children().at(0);
     siginfo_t info;
     ASSERT_EQ(kill(child, signal), 0);
-    ASSERT_EQ(waitid(P_PID, static_cast<id_t>(child), &info, WEXITED | WSTOPPED | WNOWAIT | __WALL), 0);
+    // The background thread may have reaped it already.
+    ASSERT_TRUE(waitid(P_PID, static_cast<id_t>(child), &info, WEXITED | WSTOPPED | WNOWAIT | __WALL) == 0 ||
+                errno == ECHILD);
     EXPECT_NE(revived.get(), nullptr);
     finish_failed_cycle();
     EXPECT_EQ(live, 0);
