@@ -35,7 +35,13 @@ void take_postponed_pause() {
   runtime::embedder().with_permission(Reason::heap_grew, [] {
     runtime::run_as_collector([] {
       const runtime::Stall stall;
-      with_collector_lock([] { scheduler.on_growth(0, background::is_running()); });
+      with_collector_lock([] {
+        // One checkpoint may only find that young collections are impossible, and the next only prepare a cycle.
+        constexpr unsigned kMostCheckpoints = 3;
+        const std::uint64_t before = ledger.pauses;
+        for (unsigned taken = 0; taken < kMostCheckpoints && ledger.pauses == before; ++taken)
+          scheduler.on_growth(0, background::is_running());
+      });
     });
   });
   runtime::start_destructor_threads(false);
