@@ -35,24 +35,20 @@ bool Policy::generations_are_optional() const {
 }
 
 void Policy::weigh_generations(const YoungSample& sample) {
-  // Objects that wait for destructors take twice the room, and are read twice more: by their trace, and when they run.
-  const double doomed_share = in_bytes(sample.doomed) / in_bytes(sample.freed + 1);
-  const double room = in_bytes(heap_.room_at(goals_, young_.bytes_per_ns())) / (1 + doomed_share);
-  // Eden is in the cache only as far as it is smaller than what the program would go through without it.
-  const double cached = std::max(1 - in_bytes(eden()) / (room * (1 + doomed_share)), 0.0);
-  const double gain_per_byte =
-      in_ns(heap_.cost()) / room + tuning::kCacheGainNsPerByte * cached * (1 + 2 * doomed_share);
+  // The two ways are compared in equal memory, so the whole heap would have eden's room at least.
+  const double room = in_bytes(std::max(heap_.room_at(goals_, young_.bytes_per_ns()), eden()));
+  const double cache_gain = tuning::kCacheGainNsPerByte * (1 - in_bytes(eden()) / room);
   // Everything survives while a heap is being built, which says nothing of what comes next. Its writes do.
   const Duration tracing = heap_.is_building() ? Duration{} : sample.pause - sample.for_dead;
   const Bytes freed = heap_.is_building() ? eden() : sample.freed;
-  generations_.weigh(from_ns(gain_per_byte * in_bytes(freed)),
-                     tracing + tuning::cost_of_faults(sample.faults) / sample.threads,
+  const Duration faults = sample.disturbed ? Duration{} : tuning::cost_of_faults(sample.faults) / sample.threads;
+  generations_.weigh(from_ns((in_ns(heap_.cost()) / room + cache_gain) * in_bytes(freed)), tracing + faults,
                      from_ns(in_ns(std::max(heap_.cost(), goals_.max_pause)) * tuning::kBearableLoss));
 }
 
 void Policy::after_young(const YoungSample& sample) {
   const Bytes size = eden();
-  if (generations_are_optional() && !sample.disturbed && young_.bytes_per_ns() != 0) weigh_generations(sample);
+  if (generations_are_optional() && young_.bytes_per_ns() != 0) weigh_generations(sample);
   young_.learn(goals_, sample, size);
   heap_.note_fixed(sample.fixed);
   if (!generational()) give_up_generations();
@@ -93,11 +89,16 @@ Mode Policy::tracked_mode() const {
   return is_late ? Mode::late_protection : Mode::incremental_update;
 }
 
+/// What a cycle is expected to cost, in units of one pause.
+double Policy::cycle_cost() const {
+  return std::max(modes_.cost(last_cycle_), pacer_.is_crowded() ? tuning::kLeastCrowdedCost : 0.0);
+}
+
 Duration Policy::longest_full_pause() const {
   // A program that only leaks is collected seldom, and is spared write tracking while its pauses are short.
   if (goals_.leaks_only) return 2 * goals_.max_pause;
   // A cycle has two pauses of its own, so it cannot beat a very short one, nor one whose work is mostly for the roots.
-  const double cost = modes_.cost(last_cycle_);
+  const double cost = cycle_cost();
   const double share = cost < 1 ? 0.25 : goals_.is_pause_strict ? 1 : std::min(cost, tuning::kMostPauseExcess);
   return std::max(from_ns(in_ns(goals_.max_pause) * share), heap_.fixed() * 3 / 2);
 }
@@ -107,7 +108,7 @@ bool Policy::prefers_cycle(const HeapState& heap) const {
   if (goals_.start_occupancy != 0 || heap.has_vast_roots) return true;
   // Less room makes a pause shorter, but more frequent, so it may be cut only as far as cycles would cost as much.
   const Bytes room = saturating_sub(heap_goal(), floor());
-  const Bytes least = scaled(room, 1 / std::clamp(modes_.cost(last_cycle_), 1.0, tuning::kMostRoomCut));
+  const Bytes least = scaled(room, 1 / std::clamp(cycle_cost(), 1.0, tuning::kMostRoomCut));
   // Allocators pass a trigger by a little before the collector hears of it, which must not change its mind.
   const Bytes growth = saturating_sub(heap.occupancy, floor() + room / 8);
   return heap_.growth_within(longest_full_pause()) < std::max(least, growth);
@@ -127,11 +128,11 @@ Bytes Policy::within_limits(Bytes line) const {
 }
 
 Bytes Policy::bound() const {
-  // What a cycle kept only for being new takes up room. So does what waits for destructors, unless young collections
-  // take it away.
-  const Bytes room = is_lean() ? saturating_sub(heap_.kept() + lean_room(), floor()) : heap_.most_room(goals_);
-  const Bytes waiting = generational() || goals_.leaks_only ? 0 : heap_.doomed();
-  return within_limits(floor() + std::max(saturating_sub(room, heap_.floating() + waiting), room / 2));
+  // The young generation takes up room. So does what a cycle kept only for being new, and what waits for destructors.
+  const Bytes room = is_lean() ? lean_room() : heap_.most_room(goals_);
+  const Bytes waiting = goals_.leaks_only ? 0 : heap_.doomed();
+  const Bytes taken = floor() - heap_.kept() + heap_.floating() + waiting;
+  return within_limits(floor() + std::max(saturating_sub(room, taken), is_lean() ? room / 4 : room / 2));
 }
 
 Bytes Policy::heap_goal() const { return std::min(within_limits(floor() + heap_.room(goals_)), bound()); }

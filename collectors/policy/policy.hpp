@@ -73,6 +73,7 @@ class Policy {
  private:
   [[nodiscard]] bool is_lean() const;
   [[nodiscard]] Bytes lean_room() const;
+  [[nodiscard]] double cycle_cost() const;
   [[nodiscard]] Duration longest_full_pause() const;
   [[nodiscard]] Bytes floor() const;
   [[nodiscard]] Bytes bound() const;

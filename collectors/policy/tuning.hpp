@@ -75,6 +75,8 @@ inline constexpr double kFirstMarkingNsPerByte = 0.25;
 /// this. Measured: on a heap that small, cycles take two to three times as long, and their own stalls are hardly
 /// shorter.
 inline constexpr double kMostPauseExcess = 2;
+/// Measured: with no idle processor, a cycle costs at least this many pauses, so it needs no trial to find that out.
+inline constexpr double kLeastCrowdedCost = 2;
 /// To make such a pause fit, the room may be cut by this factor at most.
 inline constexpr double kMostRoomCut = 2;
 

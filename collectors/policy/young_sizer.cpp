@@ -27,8 +27,10 @@ void YoungSizer::resize_eden(const Goals& goals, const YoungSample& sample, Byte
   const double ns_per_byte = std::min(latest.ns_per_byte, before.ns_per_byte);
 
   const Duration cost = sample.pause - sample.for_dead + tuning::cost_of_faults(sample.faults) / sample.threads;
-  const Bytes best = std::max(best_room(goals, cost, bytes_per_ns_, tuning::kEdenWorth, sample.threads),
-                              room_for_fixed_cost(fixed, bytes_per_ns_));
+  // What waits for destructors stays until the next pause, so each such byte of eden takes two of memory.
+  const Bytes worth = scaled(tuning::kEdenWorth, 1 / (1 + in_bytes(sample.doomed) / in_bytes(sample.freed + 1)));
+  const Bytes best =
+      std::max(best_room(goals, cost, bytes_per_ns_, worth, sample.threads), room_for_fixed_cost(fixed, bytes_per_ns_));
   // Where the fixed part alone misses the goal, a tiny eden would only make such pauses frequent.
   const double variable_ns = std::max(in_ns(goals.max_pause) * tuning::kYoungPauseAim - in_ns(fixed), in_ns(fixed));
   const Bytes fitting = from_bytes(variable_ns / std::clamp(ns_per_byte, 1e-6, tuning::kMostYoungNsPerByte));
