@@ -31,6 +31,8 @@ class Parallel final : public Collector {
 
 }  // namespace
 
-Collector& make_parallel(Collections& collections, Policy& policy) { return *platform::own_new<Parallel>(collections, policy); }
+Collector& make_parallel(Collections& collections, Policy& policy) {
+  return *platform::own_new<Parallel>(collections, policy);
+}
 
 }  // namespace gleaner::collectors

@@ -29,6 +29,8 @@ class ParNew final : public Collector {
 
 }  // namespace
 
-Collector& make_parnew(Collections& collections, Policy& policy) { return *platform::own_new<ParNew>(collections, policy); }
+Collector& make_parnew(Collections& collections, Policy& policy) {
+  return *platform::own_new<ParNew>(collections, policy);
+}
 
 }  // namespace gleaner::collectors

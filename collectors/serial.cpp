@@ -36,6 +36,8 @@ class Serial final : public Collector {
 
 }  // namespace
 
-Collector& make_serial(Collections& collections, Policy& policy) { return *platform::own_new<Serial>(collections, policy); }
+Collector& make_serial(Collections& collections, Policy& policy) {
+  return *platform::own_new<Serial>(collections, policy);
+}
 
 }  // namespace gleaner::collectors

@@ -4,8 +4,8 @@
 #include <cstdio>
 #include <utility>
 
-#include "collectors/phases/pause.hpp"
 #include "collectors/observers.hpp"
+#include "collectors/phases/pause.hpp"
 #include "platform/message.hpp"
 #include "platform/seccomp.hpp"
 #include "platform/sync.hpp"
