@@ -199,16 +199,16 @@ GLEANER_EXPORT void* GC_malloc_atomic_uncollectable(Bytes bytes) {
 }
 
 // With these the program promises something that our collector has no use for.
-GLEANER_EXPORT [[gnu::alias("GC_malloc")]] void* GC_malloc_ignore_off_page(Bytes);
-GLEANER_EXPORT [[gnu::alias("GC_malloc")]] void* GC_malloc_stubborn(Bytes);
-GLEANER_EXPORT [[gnu::alias("GC_malloc_atomic")]] void* GC_malloc_atomic_ignore_off_page(Bytes);
+GLEANER_EXPORT_ALIAS("GC_malloc") void* GC_malloc_ignore_off_page(Bytes);
+GLEANER_EXPORT_ALIAS("GC_malloc") void* GC_malloc_stubborn(Bytes);
+GLEANER_EXPORT_ALIAS("GC_malloc_atomic") void* GC_malloc_atomic_ignore_off_page(Bytes);
 
 GLEANER_EXPORT void* GC_generic_malloc(Bytes bytes, int kind) { return allocate(kind_numbered(kind), bytes); }
-GLEANER_EXPORT [[gnu::alias("GC_generic_malloc")]] void* GC_generic_malloc_ignore_off_page(Bytes, int);
-GLEANER_EXPORT [[gnu::alias("GC_generic_malloc")]] void* GC_generic_malloc_uncollectable(Bytes, int);
-GLEANER_EXPORT [[gnu::alias("GC_generic_malloc")]] void* GC_generic_or_special_malloc(Bytes, int);
-GLEANER_EXPORT [[gnu::alias("GC_generic_malloc")]] void* GC_malloc_kind(Bytes, int);
-GLEANER_EXPORT [[gnu::alias("GC_generic_malloc")]] void* GC_malloc_kind_global(Bytes, int);
+GLEANER_EXPORT_ALIAS("GC_generic_malloc") void* GC_generic_malloc_ignore_off_page(Bytes, int);
+GLEANER_EXPORT_ALIAS("GC_generic_malloc") void* GC_generic_malloc_uncollectable(Bytes, int);
+GLEANER_EXPORT_ALIAS("GC_generic_malloc") void* GC_generic_or_special_malloc(Bytes, int);
+GLEANER_EXPORT_ALIAS("GC_generic_malloc") void* GC_malloc_kind(Bytes, int);
+GLEANER_EXPORT_ALIAS("GC_generic_malloc") void* GC_malloc_kind_global(Bytes, int);
 
 GLEANER_EXPORT void* GC_malloc_many(Bytes bytes) {
   void* list = nullptr;
@@ -272,9 +272,9 @@ GLEANER_EXPORT int GC_get_kind_and_size(const void* pointer, Bytes* size) {
 
 // The kernel sees every store, so there is nothing to declare.
 GLEANER_EXPORT void GC_end_stubborn_change(const void* /*object*/) {}
-GLEANER_EXPORT [[gnu::alias("GC_end_stubborn_change")]] void GC_change_stubborn(const void*);
-GLEANER_EXPORT [[gnu::alias("GC_end_stubborn_change")]] void GC_debug_change_stubborn(const void*);
-GLEANER_EXPORT [[gnu::alias("GC_end_stubborn_change")]] void GC_debug_end_stubborn_change(const void*);
+GLEANER_EXPORT_ALIAS("GC_end_stubborn_change") void GC_change_stubborn(const void*);
+GLEANER_EXPORT_ALIAS("GC_end_stubborn_change") void GC_debug_change_stubborn(const void*);
+GLEANER_EXPORT_ALIAS("GC_end_stubborn_change") void GC_debug_end_stubborn_change(const void*);
 GLEANER_EXPORT void GC_ptr_store_and_dirty(void* where, const void* pointer) {
   *static_cast<const void**>(where) = pointer;
 }

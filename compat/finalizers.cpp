@@ -116,13 +116,13 @@ GLEANER_EXPORT int GC_toggleref_add(void* object, int is_strong) {
   return kSuccess;
 }
 
-#define GLEANER_FINALIZER_FORM(suffix, order)                                                              \
-  GLEANER_EXPORT void GC_register_finalizer##suffix(void* object, FinalizerFunction run, void* data,       \
-                                                    FinalizerFunction* old_run, void** old_data) {         \
-    register_finalizer<order>(object, run, data, old_run, old_data);                                       \
-  }                                                                                                        \
-  GLEANER_EXPORT [[gnu::alias("GC_register_finalizer" #suffix)]] void GC_debug_register_finalizer##suffix( \
-      void*, FinalizerFunction, void*, FinalizerFunction*, void**);
+#define GLEANER_FINALIZER_FORM(suffix, order)                                                        \
+  GLEANER_EXPORT void GC_register_finalizer##suffix(void* object, FinalizerFunction run, void* data, \
+                                                    FinalizerFunction* old_run, void** old_data) {   \
+    register_finalizer<order>(object, run, data, old_run, old_data);                                 \
+  }                                                                                                  \
+  GLEANER_EXPORT_ALIAS("GC_register_finalizer" #suffix)                                              \
+  void GC_debug_register_finalizer##suffix(void*, FinalizerFunction, void*, FinalizerFunction*, void**);
 
 GLEANER_FINALIZER_FORM(, Order::topological)
 GLEANER_FINALIZER_FORM(_ignore_self, Order::ignore_self)

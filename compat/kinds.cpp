@@ -125,9 +125,9 @@ GLEANER_EXPORT unsigned GC_new_kind(void** /*free_lists*/, Word descriptor, int 
 GLEANER_EXPORT unsigned GC_new_proc(MarkProcedure procedure) { return add_procedure(procedure); }
 
 // The caller of these holds the allocation lock, which the plain forms allow too.
-GLEANER_EXPORT [[gnu::alias("GC_new_free_list")]] void** GC_new_free_list_inner();
-GLEANER_EXPORT [[gnu::alias("GC_new_kind")]] unsigned GC_new_kind_inner(void**, Word, int, int);
-GLEANER_EXPORT [[gnu::alias("GC_new_proc")]] unsigned GC_new_proc_inner(MarkProcedure);
+GLEANER_EXPORT_ALIAS("GC_new_free_list") void** GC_new_free_list_inner();
+GLEANER_EXPORT_ALIAS("GC_new_kind") unsigned GC_new_kind_inner(void**, Word, int, int);
+GLEANER_EXPORT_ALIAS("GC_new_proc") unsigned GC_new_proc_inner(MarkProcedure);
 
 GLEANER_EXPORT MarkEntry* GC_mark_and_push(void* object, MarkEntry* top, MarkEntry* /*limit*/, void** /*source*/) {
   abi::gleaner_libgc_mark(Address::of(object));

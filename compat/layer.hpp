@@ -6,6 +6,8 @@
 #include "libgc/abi.hpp"
 
 #define GLEANER_EXPORT extern "C" GLEANER_API
+/// Clang accepts no attribute in double brackets after GLEANER_API.
+#define GLEANER_EXPORT_ALIAS(target) GLEANER_EXPORT __attribute__((alias(target)))
 
 /// Programs read and assign these variables directly. A program may hold the one true copy, so they are preemptible.
 #pragma GCC visibility push(default)

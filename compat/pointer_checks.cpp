@@ -28,7 +28,7 @@ GLEANER_EXPORT void GC_register_displacement(Bytes offset) {
   if (offset >= is_registered_displacement.size()) fail("GC_register_displacement: the offset must be below 4096");
   is_registered_displacement[offset] = true;
 }
-GLEANER_EXPORT [[gnu::alias("GC_register_displacement")]] void GC_debug_register_displacement(Bytes);
+GLEANER_EXPORT_ALIAS("GC_register_displacement") void GC_debug_register_displacement(Bytes);
 
 GLEANER_EXPORT void* GC_is_valid_displacement(void* pointer) {
   const Object object = abi::gleaner_libgc_find(pointer);

@@ -128,7 +128,7 @@ GLEANER_EXPORT Bytes GC_get_prof_stats(void* result, Bytes size) {
   std::memcpy(result, &now, std::min(size, sizeof now));
   return std::min(size, sizeof now);
 }
-GLEANER_EXPORT [[gnu::alias("GC_get_prof_stats")]] Bytes GC_get_prof_stats_unsafe(void*, Bytes);
+GLEANER_EXPORT_ALIAS("GC_get_prof_stats") Bytes GC_get_prof_stats_unsafe(void*, Bytes);
 
 GLEANER_EXPORT void GC_dump_named(const char* name) {
   const Profile now = profile();

@@ -131,8 +131,7 @@ GLEANER_EXPORT void* GC_malloc_explicitly_typed(Bytes bytes, Word descriptor) {
   if (descriptor == 0) return allocate_without_pointers(bytes);
   return selects_all(descriptor, bytes) ? allocate(Kind::scanned, bytes) : allocate_typed(bytes, descriptor);
 }
-GLEANER_EXPORT
-[[gnu::alias("GC_malloc_explicitly_typed")]] void* GC_malloc_explicitly_typed_ignore_off_page(Bytes, Word);
+GLEANER_EXPORT_ALIAS("GC_malloc_explicitly_typed") void* GC_malloc_explicitly_typed_ignore_off_page(Bytes, Word);
 
 GLEANER_EXPORT void* GC_calloc_explicitly_typed(std::size_t count, Bytes size, Word descriptor) {
   Bytes bytes = 0;
@@ -158,7 +157,7 @@ GLEANER_EXPORT void GC_init_gcj_malloc(int number, void* procedure) {
 GLEANER_EXPORT void* GC_gcj_malloc(Bytes bytes, void* type) {
   return with_type(allocate(gcj_kind(GC_gcj_kind), bytes), type);
 }
-GLEANER_EXPORT [[gnu::alias("GC_gcj_malloc")]] void* GC_gcj_malloc_ignore_off_page(Bytes, void*);
+GLEANER_EXPORT_ALIAS("GC_gcj_malloc") void* GC_gcj_malloc_ignore_off_page(Bytes, void*);
 GLEANER_EXPORT void* GC_debug_gcj_malloc(Bytes bytes, void* type, const char* file, int line) {
   return with_type(allocate_labelled(gcj_kind(GC_gcj_debug_kind), bytes, file, line), type);
 }
