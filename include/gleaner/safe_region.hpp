@@ -41,7 +41,7 @@ template <class F>
 std::invoke_result_t<F> safe_region(F&& f) {
   using result_type = std::invoke_result_t<F>;
   const auto call = [&]() -> result_type { return std::invoke(std::forward<F>(f)); };
-  if constexpr (std::is_void_v<result_type>) {
+  if constexpr (std::is_void_v<result_type>) {  // NOLINT(bugprone-branch-clone): discarded branches look alike.
     detail::call_in_region(call);
   } else if constexpr (std::is_reference_v<result_type>) {
     std::remove_reference_t<result_type>* result = nullptr;
