@@ -1,12 +1,10 @@
 // gleaner doctor, under filters that kill.
-#include <linux/filter.h>
-#include <linux/seccomp.h>
-#include <sys/prctl.h>
 #include <sys/syscall.h>
 
 #include <thread>
 
 #include "tests/command/command.hpp"
+#include "tests/support/kernel.hpp"
 
 namespace gleaner::test {
 namespace {
@@ -15,13 +13,7 @@ namespace {
 Outcome doctor_killed_for(unsigned call) {
   Outcome outcome;
   std::thread([&] {
-    std::array<sock_filter, 4> code{{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
-                                     BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1),
-                                     BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
-                                     BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)}};
-    const sock_fprog program{code.size(), code.data()};
-    ASSERT_EQ(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
-    ASSERT_EQ(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program), 0);
+    ASSERT_TRUE(install_filter_that_kills_for(call));
     outcome = gleaner({"doctor"});
   }).join();
   return outcome;

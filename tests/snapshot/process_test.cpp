@@ -1,7 +1,5 @@
 // The program does not notice the snapshot's process, and loses nothing if that dies.
 
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <poll.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -9,6 +7,7 @@
 #include <csignal>
 
 #include "tests/snapshot/support.hpp"
+#include "tests/support/kernel.hpp"
 
 namespace gleaner::test {
 namespace {
@@ -143,13 +142,7 @@ TEST(Process, LeavesNoOrphanAtExitAndNoChildAfterExec) {
 TEST(Process, IsNotMadeUnderAFilterThatKillsForWhatItNeeds) {
   for (const unsigned call : {SYS_clone, SYS_wait4, SYS_getppid}) {
     const int status = in_child([call] {
-      std::array<sock_filter, 4> code{{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
-                                       BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1),
-                                       BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
-                                       BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)}};
-      const sock_fprog filter{code.size(), code.data()};
-      ASSERT_EQ(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
-      ASSERT_EQ(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter), 0);
+      ASSERT_TRUE(install_filter_that_kills_for(call));
       EXPECT_FALSE(take_snapshot());
       collect_fully();
     });
