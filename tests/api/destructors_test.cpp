@@ -254,55 +254,50 @@ TEST(DestructorHazards, NoneRunsOnceExitHandlersHaveBegun) {
   while (!started) std::this_thread::yield();
 }
 
+/// Counts the runs of some destructors or actions, and blocks the first until the process has forked.
+class RunsAcrossFork {
+ public:
+  void count() {
+    if (++runs_ == 1) forked_.wait(false);
+  }
+
+  /// Collects on another thread, forks during the first run, and expects that count once the child has called `finish`.
+  void expect_in_child(int expected, const std::function<void()>& finish) {
+    std::thread collector(collect);
+    while (runs_ == 0) std::this_thread::yield();
+    const pid_t child = fork();
+    if (child == 0) {
+      finish();
+      _exit(runs_);
+    }
+    forked_ = true;
+    forked_.notify_all();
+    collector.join();
+    int status = 0;
+    ASSERT_EQ(waitpid(child, &status, 0), child);
+    EXPECT_TRUE(WIFEXITED(status) && WEXITSTATUS(status) == expected) << status;
+  }
+
+ private:
+  std::atomic<int> runs_;
+  std::atomic<bool> forked_;
+};
+
 TEST(DestructorHazards, AnActionThatWasRunningDoesNotRunAgainInAChild) {
   if (passes_alone("")) return;
-  static std::atomic<int> runs;
-  static std::atomic<bool> forked;
-  leaving_no_trace([] {
-    when_reclaimed(gc_new<Link>(), [] {
-      if (++runs == 1) forked.wait(false);
-    });
-  });
-  std::thread collector(collect);
-  while (runs == 0) std::this_thread::yield();
-  const pid_t child = fork();
-  if (child == 0) {
-    run_destructors();
-    _exit(runs);
-  }
-  forked = true;
-  forked.notify_all();
-  collector.join();
-  int status = 0;
-  ASSERT_EQ(waitpid(child, &status, 0), child);
-  EXPECT_TRUE(WIFEXITED(status) && WEXITSTATUS(status) == 1) << status;
+  static RunsAcrossFork runs;
+  leaving_no_trace([] { when_reclaimed(gc_new<Link>(), [] { runs.count(); }); });
+  runs.expect_in_child(1, [] { run_destructors(); });
 }
 
 TEST(DestructorHazards, AChildRunsAllButTheOneThatWasRunning) {
   if (passes_alone("")) return;
   constexpr int kCount = 10;
-  static std::atomic<int> runs;
-  static std::atomic<bool> forked;
+  static RunsAcrossFork runs;
   leaving_no_trace([] {
-    for (int i = 0; i < kCount; ++i) {
-      gc_new<OnDestruction>([] {
-        if (++runs == 1) forked.wait(false);
-      });
-    }
+    for (int i = 0; i < kCount; ++i) gc_new<OnDestruction>([] { runs.count(); });
   });
-  std::thread collector(collect);
-  while (runs == 0) std::this_thread::yield();
-  const pid_t child = fork();
-  if (child == 0) {
-    collect();
-    _exit(runs);
-  }
-  forked = true;
-  forked.notify_all();
-  collector.join();
-  int status = 0;
-  ASSERT_EQ(waitpid(child, &status, 0), child);
-  EXPECT_TRUE(WIFEXITED(status) && WEXITSTATUS(status) == kCount) << status;
+  runs.expect_in_child(kCount, collect);
 }
 
 TEST(DestructorHazards, ALibraryMayBeClosedWithSomePending) {
@@ -310,8 +305,8 @@ TEST(DestructorHazards, ALibraryMayBeClosedWithSomePending) {
   for (int round = 1; round <= 3; ++round) {
     void* plugin = dlopen(API_PLUGIN, RTLD_NOW);
     ASSERT_NE(plugin, nullptr) << dlerror();
-    auto* make_guests = reinterpret_cast<void (*)(int, std::atomic<int>*)>(dlsym(plugin, "make_guests"));
-    leaving_no_trace([&] { make_guests(100, &destroyed); });
+    auto* make_objects = reinterpret_cast<void (*)(int, std::atomic<int>*)>(dlsym(plugin, "make_objects"));
+    leaving_no_trace([&] { make_objects(100, &destroyed); });
     ASSERT_EQ(dlclose(plugin), 0);
     collect_and_reuse();
     EXPECT_EQ(destroyed, 100 * round);

@@ -4,13 +4,13 @@
 
 namespace {
 
-struct Guest {
+struct PluginObject {
   std::atomic<int>* destroyed;
-  ~Guest() { ++*destroyed; }
+  ~PluginObject() { ++*destroyed; }
 };
 
 }  // namespace
 
-extern "C" void make_guests(int count, std::atomic<int>* destroyed) {
-  for (int i = 0; i < count; ++i) gleaner::gc_new<Guest>(destroyed);
+extern "C" void make_objects(int count, std::atomic<int>* destroyed) {
+  for (int i = 0; i < count; ++i) gleaner::gc_new<PluginObject>(destroyed);
 }
