@@ -190,7 +190,7 @@ void quiet() {
   std::this_thread::sleep_for(3s);
   const double before = processor_ms();
   std::this_thread::sleep_for(3s);
-  report("processor ms in 3 settled seconds", processor_ms() - before, 1);
+  report("processor ms in 3 idle seconds", processor_ms() - before, 1);
   gleaner::keep_alive(kept);
 }
 

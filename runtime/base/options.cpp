@@ -32,7 +32,7 @@ void load_options() {
 
 bool is_preloaded() {
   enum class Answer : std::uint8_t { unknown, no, yes };
-  // Settled by load_options(), before the program can dlopen anything. Racing callers would store the same value.
+  // Decided by load_options(), before the program can dlopen anything. Racing callers would store the same value.
   static constinit std::atomic<Answer> answer = Answer::unknown;
   if (answer.load(std::memory_order_relaxed) == Answer::unknown) {
     answer.store(platform::library_is_preloaded() ? Answer::yes : Answer::no, std::memory_order_relaxed);

@@ -18,7 +18,7 @@ Duration from_microseconds(double count) {
   return Duration(std::llround(std::clamp(count, 0.0, kLongest) * 1000));
 }
 
-/// Until settle(), times are those of the trace.
+/// Until normalize_times(), times are those of the trace.
 void add_event(const json& event, History& history) {
   const std::string category = event.value("cat", ""), name = event.value("name", "");
   const json arguments = event.value("args", json::object());
@@ -50,7 +50,7 @@ void add_event(const json& event, History& history) {
   history.has_exited |= category == "process" && name == "exit";
 }
 
-void settle(History& history) {
+void normalize_times(History& history) {
   Duration origin = history.totals.front().time;
   for (const History::Pause& pause : history.pauses) origin = std::min(origin, pause.start);
   const auto order = [&](auto& items, auto time) {
@@ -91,7 +91,7 @@ History read_history(const MappedFile& trace, int process) {
   History history = std::move(chosen->second);
   history.process = chosen->first;
   history.others = histories.size() - 1;
-  settle(history);
+  normalize_times(history);
   return history;
 }
 
