@@ -39,7 +39,8 @@ Bytes estimate_marked_bytes() {
 Duration IncrementalCycle::remark_budget() const {
   const Duration for_exempt =
       from_ns(scan_ns_per_page_ * in_bytes(cards::exempt_bytes() / kPageBytes) / pause_workers());
-  return (whole_heap_.policy.goals().max_pause * 2 / 3 + for_exempt) * (1U << std::min(state_.overruns / 2, 20U));
+  return (whole_heap_.policy.remark_budget(whole_heap_.sample.mode) + for_exempt) *
+         (1U << std::min(state_.overruns / 2, 20U));
 }
 
 /// Whether a remark would have time for this many pages, with some to spare for what they lead to.

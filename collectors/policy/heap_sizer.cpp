@@ -27,7 +27,10 @@ void HeapSizer::learn(const WholeSample& sample, Duration cost) {
   doomed_ = sample.doomed;
   root_bytes_ = sample.root_bytes;
 
-  if (lasting_ >= tuning::kLeastMeasured) marking_ns_per_byte_ = in_ns(sample.marking) / in_bytes(lasting_);
+  // A cycle only estimates what a pause would take, and errs low where workers share their memory's bandwidth.
+  const double least = sample.mode == Mode::pause ? 0 : marking_ns_per_byte_ * tuning::kMarkingMemory;
+  if (lasting_ >= tuning::kLeastMeasured)
+    marking_ns_per_byte_ = std::max(in_ns(sample.marking) / in_bytes(lasting_), least);
   cost_ = cost;
   note_fixed(sample.fixed);
   // A busy machine stretches single pauses, so of the last two, the shorter counts.

@@ -36,6 +36,7 @@ class GenerationChooser {
   }
 
   [[nodiscard]] bool is_on() const { return is_on_; }
+  [[nodiscard]] bool is_on_or_due() const { return is_on_ || debt_ == Duration{}; }
 
  private:
   bool is_on_ = true;

@@ -80,12 +80,14 @@ void Policy::after_whole(const WholeSample& sample) {
   heap_.learn(sample, std::max(cost - sample.for_dead, Duration{}));
   modes_.learn(sample.mode, cost, in_one_pause);
   if (sample.mode != Mode::pause) last_cycle_ = sample.mode;
+  if (sample.has_protected) protection_is_costly_ = in_ns(cost) >= tuning::kMostPauseExcess * in_ns(in_one_pause);
   generations_.note_whole_heap(cost);
 }
 
 Mode Policy::tracked_mode() const {
-  // Young collections keep the pages protected anyway.
-  const bool is_late = !generational() && modes_.cost(Mode::late_protection) < modes_.cost(Mode::incremental_update);
+  // Young collections keep the pages protected anyway, and their next trial will need them so.
+  const bool is_late =
+      !generations_.is_on_or_due() && modes_.cost(Mode::late_protection) < modes_.cost(Mode::incremental_update);
   return is_late ? Mode::late_protection : Mode::incremental_update;
 }
 
@@ -99,8 +101,16 @@ Duration Policy::longest_full_pause() const {
   if (goals_.leaks_only) return 2 * goals_.max_pause;
   // A cycle has two pauses of its own, so it cannot beat a very short one, nor one whose work is mostly for the roots.
   const double cost = cycle_cost();
-  const double share = cost < 1 ? 0.25 : goals_.is_pause_strict ? 1 : std::min(cost, tuning::kMostPauseExcess);
+  const double share = cost < tuning::kWorthOfShortStalls ? 0.25
+                       : goals_.is_pause_strict           ? 1
+                                                          : std::min(cost, tuning::kMostPauseExcess);
   return std::max(from_ns(in_ns(goals_.max_pause) * share), heap_.fixed() * 3 / 2);
+}
+
+Duration Policy::remark_budget(Mode mode) const {
+  // A remark that has time for every page spares the program all faults.
+  const bool is_long = mode == Mode::late_protection && protection_is_costly_ && !goals_.is_pause_strict;
+  return from_ns(in_ns(goals_.max_pause) * (is_long ? tuning::kMostPauseExcess : tuning::kRemarkShare));
 }
 
 bool Policy::prefers_cycle(const HeapState& heap) const {

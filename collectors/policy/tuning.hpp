@@ -52,6 +52,8 @@ inline constexpr double kYoungPauseAim = 0.6;
 /// Measured: a young pause takes at most this long for each byte of eden. What it takes beyond that goes into old
 /// pages, which a smaller eden would not spare it.
 inline constexpr double kMostYoungNsPerByte = 0.8;
+/// A remark resumes the program after this share of the pause goal. The rest is for the roots.
+inline constexpr double kRemarkShare = 0.6;
 /// A remark is tried once its pages are predicted to take this share of its time. The rest is for what they lead to.
 inline constexpr double kRemarkAim = 0.7;
 
@@ -71,6 +73,8 @@ inline constexpr double kFirstMarkingNsPerByte = 0.25;
 
 // Full pauses in place of cycles.
 
+/// A cycle may cost this many pauses and still be chosen for its shorter stalls. This is a choice.
+inline constexpr double kWorthOfShortStalls = 1.5;
 /// Unless the program has set the pause goal, a pause may pass it by the factor that a cycle would cost more, up to
 /// this. Measured: on a heap that small, cycles take two to three times as long, and their own stalls are hardly
 /// shorter.
@@ -92,6 +96,8 @@ inline constexpr double kBearableLoss = 1;
 inline constexpr double kPeriodicShare = 0.02;
 /// They come after this much allocation at the earliest, unless they are cheaper than that share.
 inline constexpr Bytes kLeastPatience = 256_MiB;
+/// After a cycle, the rate of marking falls to this share of what it was at the least.
+inline constexpr double kMarkingMemory = 0.92;
 /// A heap is being built if its live bytes pass their highest so far by this share.
 inline constexpr double kBuildingShare = 0.25;
 /// A rate is learnt only from a heap of this size or more, since a smaller one takes too little time to measure.
@@ -106,6 +112,6 @@ inline constexpr double kMostRunwayShare = 0.5;
 /// A cycle has failed once the heap passes its bound by its room again, or by this much if that is more.
 inline constexpr Bytes kLeastOvershoot = 64_MiB;
 /// At the end of the ramp, allocators are slowed so that it would take them this many cycles to cover it.
-inline constexpr double kPacingStrength = 12;
+inline constexpr double kPacingStrength = 8;
 
 }  // namespace gleaner::collectors::tuning

@@ -142,7 +142,7 @@ TEST(Policy, HoweverCostlyCyclesAreAPauseStaysWithinTwiceTheGoalAndWithinAGoalTh
 TEST(Policy, MostlyTakesTheCheapestKindOfCycleAndTriesTheOthersNowAndThen) {
   for (const Mode cheapest : {Mode::incremental_update, Mode::late_protection}) {
     Policy policy = steady_policy(whole_with(100_MiB));
-    policy.give_up_generations();
+    policy.give_up_generations(1'000'000);
     int taken = 0;
     for (int i = 0; i < 200; ++i) {
       WholeSample cycle = whole_with(100_MiB);
@@ -150,6 +150,7 @@ TEST(Policy, MostlyTakesTheCheapestKindOfCycleAndTriesTheOthersNowAndThen) {
       cycle.faults = cycle.mode == cheapest ? 10'000 : 50'000;
       taken += cycle.mode == cheapest ? 1 : 0;
       policy.after_whole(cycle);
+      policy.give_up_generations(1'000'000);
     }
     EXPECT_GE(taken, 180);
     EXPECT_LE(taken, 198);
