@@ -1,5 +1,7 @@
 #include "platform/x86_64/word_filter.hpp"
 
+// glibc's header uses C's name for the type, which Clang does not define in standard C++.
+#define _Bool bool
 #include <sys/platform/x86.h>
 
 #include "platform/x86_64/word_filter_avx2.hpp"
