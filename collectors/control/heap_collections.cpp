@@ -211,8 +211,8 @@ HeapCollections::Progress HeapCollections::work(const Limit& limit, bool allocat
       cycle_ = nullptr;
       note_whole_heap_trace();
     }
-  } else if (region_step_ == RegionStep::choose) {
-    work_on_regions(limit);  // This comes first, or allocation would fill the sparse blocks.
+  } else if (region_step_ == RegionStep::choose) {  // NOLINT(bugprone-branch-clone): the order is one of urgency.
+    work_on_regions(limit);                         // This comes first, or allocation would fill the sparse blocks.
   } else if (!chores_.must_unprotect() && whole_heap_.sweeping) {
     return sweep(limit);
   } else if (!chores_.must_unprotect() && region_step_ == RegionStep::build_sets) {

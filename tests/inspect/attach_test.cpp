@@ -160,7 +160,8 @@ TEST(Attach, OnlyTheSameUserAndRootMayAttach) {
   // Other users may be unable to reach the build folder, so they get a copy.
   const Scratch prefix;
   fs::permissions(prefix / "", fs::perms{0755});
-  ASSERT_EQ(run({"cp", "-RP", GLEANER_BINARY_DIR "/bin", GLEANER_BINARY_DIR "/lib", kSubject, prefix / ""}).status, 0);
+  const fs::path build = GLEANER_BINARY_DIR;
+  ASSERT_EQ(run({"cp", "-RP", build / "bin", build / "lib", kSubject, prefix / ""}).status, 0);
   const bool is_root = getuid() == 0;
   const auto command_as = [&](const std::string& user) {
     const Words change_user{"-C", "/", "setpriv", "--reuid", user, "--regid", user, "--clear-groups"};

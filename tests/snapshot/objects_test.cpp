@@ -132,9 +132,9 @@ TEST(Objects, KeepASlotThatWasDeadInTheSnapshotAndHasBeenReused) {
       for (Word& word : hidden) word = reinterpret_cast<Word>(gc_new<Owner>(std::malloc(size))->block) ^ kHidden;
     });
     ASSERT_TRUE(take_snapshot());
-    std::vector<char*> reused;
+    std::vector<char*> reused(kPrizes);
     for (const Word word : hidden) std::free(Address(word ^ kHidden).as());
-    for (int i = 0; i < kPrizes; ++i) reused.push_back(static_cast<char*>(std::memset(std::malloc(size), 7, size)));
+    for (char*& block : reused) block = static_cast<char*>(std::memset(std::malloc(size), 7, size));
     EXPECT_TRUE(std::ranges::any_of(
         reused, [&](char* block) { return std::ranges::count(hidden, reinterpret_cast<Word>(block) ^ kHidden) != 0; }));
     finish_cycle();
