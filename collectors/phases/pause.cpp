@@ -49,11 +49,15 @@ Pause::Pause(Event& event, const char* name, std::optional<runtime::RootScope> s
   for (const runtime::StoppedThread& thread : runtime::stopped_threads())
     runtime::adopt_stack(platform::stack_pointer(*thread.context));
   protection_keys_ = runtime::allow_protected_reads();
-  if (!scope) return;
+  if (may_reclaim(event, scope)) {
+    failure_ = runtime::embedder().refusal();
+    // The embedder has not prepared for this pause, and will not hear of its end.
+    if (failure_ == nullptr && !announced_) failure_ = "the program had disabled collection when the pause began";
+  }
+  if (!scope || failure_ != nullptr) return;
   has_roots_ = true;
   const runtime::RootSet found = runtime::open_roots(*scope, heap.range());
   failure_ = found.failure;
-  if (failure_ == nullptr && may_reclaim(event, scope)) failure_ = runtime::embedder().refusal();
   if (failure_ == nullptr && announced_) {
     runtime::embedder().before_trace(
         event.kind == EventKind::young || event.kind == EventKind::mixed ? Trace::young : Trace::whole,

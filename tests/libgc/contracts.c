@@ -21,6 +21,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <ucontext.h>
 #include <unistd.h>
@@ -168,6 +170,7 @@ static const struct {
     CASE(handles_that_own_buffers, 1),
     CASE(going_quiet, 1),
     CASE(trapping_arithmetic, 1),
+    CASE(enabling_as_the_world_stops, 1),
     CASE(print_environment, 1),
 };
 

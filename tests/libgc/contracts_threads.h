@@ -171,3 +171,41 @@ static void dead_signal_stack(void) {
   keep_collecting = 0;
   CHECK(pthread_join(collector, NULL) == 0);
 }
+
+static atomic_int late_enablings, is_holding_off_stops;
+
+/// Holds off the signal that stops it, which libc's calls cannot block, and enables collection before it gives way.
+static void* enable_when_signalled(void* unused) {
+  const uint64_t all = ~(uint64_t)0;
+  CHECK(syscall(SYS_rt_sigprocmask, SIG_BLOCK, &all, NULL, sizeof all) == 0);
+  is_holding_off_stops = 1;
+  for (uint64_t pending = 0; pending == 0;) CHECK(syscall(SYS_rt_sigpending, &pending, sizeof pending) == 0);
+  GC_dont_gc = 0;
+  ++late_enablings;
+  CHECK(syscall(SYS_rt_sigprocmask, SIG_UNBLOCK, &all, NULL, sizeof all) == 0);
+  return unused;
+}
+
+static int disable_and_go_on(void) {
+  GC_dont_gc = 1;
+  return 0;
+}
+
+static void enabling_as_the_world_stops(void) {
+  pthread_t enabler;
+  GC_INIT();
+  GC_set_on_collection_event(on_event);
+  GC_set_stop_func(disable_and_go_on);
+  CHECK(pthread_create(&enabler, NULL, enable_when_signalled, NULL) == 0);
+  while (!is_holding_off_stops) sched_yield();
+  for (size_t made = 0; late_enablings == 0; ++made) {
+    CHECK(made < kMiB);
+    GC_dont_gc = 0;
+    GC_reachable_here(GC_MALLOC(200));
+  }
+  GC_set_stop_func(never_stop);
+  GC_dont_gc = 0;
+  CHECK(pthread_join(enabler, NULL) == 0);
+  collect();
+  CHECK(events[GC_EVENT_MARK_END] == events[GC_EVENT_END]);
+}

@@ -78,6 +78,12 @@ TEST(Libgc, LinksAndFinalizersHoldAcrossConcurrentCycles) {
   }
 }
 
+TEST(Libgc, APauseThatBeganWhileCollectionWasDisabledIsSkipped) {
+  const Outcome outcome = run(Words{"GC_PRINT_STATS=1"} + kByPath + Words{CONTRACTS, "enabling_as_the_world_stops"});
+  EXPECT_EQ(outcome.status, 0) << outcome;
+  EXPECT_THAT(outcome.err, HasSubstr("had disabled collection when the pause began"));
+}
+
 TEST(Libgc, AQuietProgramGivesMemoryBack) { run_collected({}, kByPath, "", {CONTRACTS, "going_quiet"}); }
 
 std::set<std::string> exports_of(const char* library) {
