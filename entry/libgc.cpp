@@ -143,7 +143,7 @@ void* gleaner_libgc_allocate_without_collecting(Bytes bytes) noexcept {
 
 Object gleaner_libgc_find(const void* pointer) noexcept {
   const Slot slot = heap.find(Address::of(pointer));
-  return slot.in_use() && slot.range().contains(Address::of(pointer)) ? client.describe(slot) : Object{};
+  return is_allocated(slot) && slot.range().contains(Address::of(pointer)) ? client.describe(slot) : Object{};
 }
 
 bool gleaner_libgc_resize(void* object, Bytes bytes) noexcept {
@@ -154,7 +154,7 @@ bool gleaner_libgc_resize(void* object, Bytes bytes) noexcept {
 
 Object gleaner_libgc_release(void* object) noexcept {
   const Slot slot = heap.find(Address::of(object));
-  const Object found = slot.in_use() && slot.address == Address::of(object) ? client.describe(slot) : Object{};
+  const Object found = is_allocated(slot) && slot.address == Address::of(object) ? client.describe(slot) : Object{};
   if (!found) [[unlikely]] {
     platform::warn("double free or invalid GC_free(%p): no object from libgc.so.1 starts there; ignored", object);
     return {};

@@ -73,7 +73,8 @@ void ClientTrace::end() {
 
 void ClientTrace::visit(const Slot& slot) {
   const Object object = client.describe(slot);
-  if (!client.is_custom(object.kind)) return;  // The marker also reports the keys of weak maps.
+  // The marker also reports the keys of weak maps, and objects that were freed during a cycle.
+  if (!client.is_custom(object.kind) || !is_allocated(slot)) return;
   ++visits_;
   if (client.layout_of(object.kind) == Layout::procedural) ++procedural_visits_;
   client.hooks().mark_object(object);

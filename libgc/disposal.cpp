@@ -11,7 +11,10 @@ void for_each_dead(std::uint64_t kinds, Trace trace, Visit visit) {
   if (kinds == 0) return;
   for_each_block([&](BlockIndex block, const SlotClass& slot_class) {
     if (trace == Trace::young && (heap.block_flags[block] & block_flag::kYoung) == 0) return;
-    if ((kinds & bit_for(client.kind_of(&slot_class))) != 0) heap.slots_of(block).for_each(dead_after(trace), visit);
+    if ((kinds & bit_for(client.kind_of(&slot_class))) == 0) return;
+    heap.slots_of(block).for_each(dead_after(trace), [&](const Slot& slot) {
+      if (is_allocated(slot)) visit(slot);
+    });
   });
 }
 

@@ -13,12 +13,16 @@ inline bool matches(platform::BytePattern pattern, Address address) {
   return slot && pattern.matches(*slot.state);
 }
 
-inline bool was_freed(Address address) { return heap.contains(address) && !heap.find(address).in_use(); }
+/// Whether the slot holds an object that the program has not freed. During concurrent marking, a free only makes a
+/// small object spent, and its slot stays in use until no trace reaches it.
+inline bool is_allocated(const Slot& slot) { return slot.in_use() && !slot.is_spent(); }
+
+inline bool was_freed(Address address) { return heap.contains(address) && !is_allocated(heap.find(address)); }
 
 /// Whether a weak reference to `target` must be cleared, now that `trace` has got this far.
 inline bool is_lost(Address target, Trace trace) {
   const Slot slot = heap.find(target);
-  return slot.in_use() ? unreached_by(trace).matches(*slot.state) : heap.contains(target);
+  return is_allocated(slot) ? unreached_by(trace).matches(*slot.state) : heap.contains(target);
 }
 
 /// A table that keeps the entries which name only old objects apart, so that a young pause passes them by. Besides its

@@ -287,3 +287,43 @@ static void toggle_references(void) {
   collect();
   CHECK(toggle_calls == 0);
 }
+
+/// The first word of an object is its number here, and the entry is set once the object is freed or disclaimed.
+static unsigned char is_gone[kMiB];
+static size_t disclaims;
+
+static int disclaim_once(void* object) {
+  const GC_word number = *(GC_word*)object;
+  CHECK(number == 0 || is_gone[number]++ == 0);
+  disclaims += number != 0;
+  return 0;
+}
+static struct GC_ms_entry* mark_unless_gone(GC_word* object, struct GC_ms_entry* top, struct GC_ms_entry* limit,
+                                            GC_word unused) {
+  (void)limit, (void)unused;
+  CHECK(!is_gone[*object]);
+  return top;
+}
+
+/// The caller checks that cycles ran.
+static void freeing_during_cycles(void) {
+  GC_INIT();
+  struct Node* ballast = NULL;
+  for (int i = 0; i < 25000; ++i) ballast = new_node(ballast);
+  const int kinds[] = {new_kind(GC_DS_LENGTH, 1), new_kind(GC_MAKE_PROC(GC_new_proc(mark_unless_gone), 0), 0)};
+  GC_register_disclaim_proc(kinds[0], disclaim_once, 0);
+  static GC_word* held[1000];
+  for (GC_word number = 1; number < 100000; ++number) {
+    GC_word** place = &held[number % COUNT(held)];
+    if (*place != NULL && number % 3 != 0) {
+      is_gone[**place] = 1;
+      GC_free(*place);
+      CHECK(GC_base(*place) == NULL);
+    }
+    *place = NULL;
+    *(*place = GC_generic_malloc(200, kinds[number % 2])) = number;
+  }
+  collect();
+  CHECK(disclaims > 15000);
+  GC_reachable_here(ballast);
+}

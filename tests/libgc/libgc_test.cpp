@@ -67,16 +67,19 @@ TEST(Libgc, CasesThatNeedAFreshProcess) {
   }
 }
 
-TEST(Libgc, LinksAndFinalizersHoldAcrossConcurrentCycles) {
+void expect_to_hold_across_cycles(const char* name) {
   for (const std::string collector : {"cms", "g1"}) {
     const Outcome outcome =
         run(Words{"GC_PRINT_STATS=1", "GLEANER_OPTIONS=verify=on,collect_every=1m,collector=" + collector} + kByPath +
-            Words{CONTRACTS, "links_across_cycles"});
+            Words{CONTRACTS, name});
     EXPECT_EQ(outcome.status, 0) << outcome;
     if (outcome.err.find("no write tracking") != std::string::npos) GTEST_SKIP() << "the kernel does not track writes";
     EXPECT_THAT(outcome.err, AllOf(HasSubstr("] concurrent ("), HasSubstr("] young (")));
   }
 }
+
+TEST(Libgc, LinksAndFinalizersHoldAcrossConcurrentCycles) { expect_to_hold_across_cycles("links_across_cycles"); }
+TEST(Libgc, WhatIsFreedDuringACycleIsGone) { expect_to_hold_across_cycles("freeing_during_cycles"); }
 
 TEST(Libgc, APauseThatBeganWhileCollectionWasDisabledIsSkipped) {
   const Outcome outcome = run(Words{"GC_PRINT_STATS=1"} + kByPath + Words{CONTRACTS, "enabling_as_the_world_stops"});
