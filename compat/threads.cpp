@@ -12,7 +12,6 @@
 #include <new>
 
 #include "compat/thread_list.hpp"
-#include "gleaner/safe_region.hpp"
 
 extern "C" {
 int GC_parallel = 0;
@@ -88,6 +87,13 @@ void* run_registered(void* block) {
   set_at_rest(false);
   // The record is a root, and must not keep the argument.
   return record.work(std::exchange(record.argument, nullptr));
+}
+
+void* call_with_rest(bool at_rest, Work work, void* argument) {
+  const bool was_at_rest = set_at_rest(at_rest);
+  void* result = work(argument);
+  set_at_rest(was_at_rest);
+  return result;
 }
 
 /// Calls `give_up`, which joins or detaches the thread. If that works, its record goes as soon as it has ended.
@@ -233,20 +239,9 @@ GLEANER_EXPORT void* GC_call_with_stack_base(void* (*work)(StackBase*, void*), v
   return work(&base, argument);
 }
 
-GLEANER_EXPORT void* GC_do_blocking(Work work, void* argument) {
-  void* result = nullptr;
-  const bool was_at_rest = set_at_rest(true);
-  safe_region([&] { result = work(argument); });
-  set_at_rest(was_at_rest);
-  return result;
-}
-GLEANER_EXPORT void* GC_call_with_gc_active(Work work, void* argument) {
-  abi::gleaner_libgc_leave_safe_region();
-  const bool was_at_rest = set_at_rest(false);
-  void* result = work(argument);
-  set_at_rest(was_at_rest);
-  return result;
-}
+/// Pauses still stop the thread. The function may unmap memory, if only by calling free, and a pause reads all memory.
+GLEANER_EXPORT void* GC_do_blocking(Work work, void* argument) { return call_with_rest(true, work, argument); }
+GLEANER_EXPORT void* GC_call_with_gc_active(Work work, void* argument) { return call_with_rest(false, work, argument); }
 
 GLEANER_EXPORT int GC_pthread_create(pthread_t* thread, const pthread_attr_t* attributes, Work work, void* argument) {
   GC_allow_register_threads();

@@ -218,8 +218,6 @@ int gleaner_libgc_call_alone(long number, long first, long second) noexcept {
   return static_cast<int>(entry::with_errno(result));
 }
 
-void gleaner_libgc_leave_safe_region() noexcept { const NoStop no_stop; }
-
 void gleaner_libgc_lock() noexcept { lock_allocation(); }
 void gleaner_libgc_unlock() noexcept { unlock_allocation(); }
 bool gleaner_libgc_holds_lock() noexcept { return holds_allocation_lock(); }

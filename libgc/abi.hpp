@@ -189,8 +189,6 @@ GLEANER_API void gleaner_libgc_watch_malloc() noexcept;
 
 /// Makes a system call that the runtime's own threads would cause to fail. Sets errno.
 GLEANER_API int gleaner_libgc_call_alone(long number, long first, long second) noexcept;
-/// Lets the thread handle pointers again, for the rest of its call to gleaner::safe_region.
-GLEANER_API void gleaner_libgc_leave_safe_region() noexcept;
 /// Nothing is found dead while a thread holds the allocation lock. It is not recursive.
 GLEANER_API void gleaner_libgc_lock() noexcept;
 GLEANER_API void gleaner_libgc_unlock() noexcept;
