@@ -5,6 +5,9 @@
 // while its thread holds the allocation lock or one of the runtime's, so a suspended thread never holds up a
 // collection. A thread that stops resting clears `is_at_rest` and then reads `holds`, and the requester writes and
 // reads them the other way round. Both use sequential consistency, so at least one of them sees the other's write.
+//
+// Requests cannot hold each other up in a circle, since a thread that is held places no hold, and none is placed on a
+// thread that is stopping the world.
 
 #include <cerrno>
 #include <csignal>
@@ -28,11 +31,12 @@ struct Suspension {
 };
 constinit Suspension suspension;
 
+bool is_held() { return own_record != nullptr && own_record->holds != 0; }
 void rest_while_held() { set_at_rest(set_at_rest(true)); }
 
 void on_suspend_signal(int /*signal*/) {
   const int saved_errno = errno;
-  if (own_record != nullptr && own_record->holds != 0 && abi::gleaner_libgc_may_suspend()) rest_while_held();
+  if (is_held() && abi::gleaner_libgc_may_suspend()) rest_while_held();
   errno = saved_errno;
 }
 
@@ -51,20 +55,20 @@ bool hold(ThreadRecord& thread, std::uint32_t reason) {
   return false;
 }
 
-/// Returns with the allocation lock, once `attempt` has succeeded under it. The lock is dropped between attempts, since
-/// a thread that waits for it cannot be suspended.
-template <class Attempt>
-void lock_when(Attempt attempt) {
-  for (abi::gleaner_libgc_lock(); !attempt(); abi::gleaner_libgc_lock()) {
-    abi::gleaner_libgc_unlock();
-    platform::futex_wait(platform::Futex{0}, 0, 50us);
-  }
-}
-
-/// The caller may have been suspended by name while it was busy here.
+/// The caller may have been held while it was busy here.
 void unlock_and_obey() {
   abi::gleaner_libgc_unlock();
-  if (own_record != nullptr && own_record->holds != 0) rest_while_held();
+  if (is_held()) rest_while_held();
+}
+
+/// Returns with the allocation lock, once `attempt` has succeeded under it. The lock is dropped between attempts, since
+/// a thread that waits for it cannot be suspended. No attempt is made while the caller is held.
+template <class Attempt>
+void lock_when(Attempt attempt) {
+  for (abi::gleaner_libgc_lock(); is_held() || !attempt(); abi::gleaner_libgc_lock()) {
+    unlock_and_obey();
+    platform::futex_wait(platform::Futex{0}, 0, 50us);
+  }
 }
 
 }  // namespace
@@ -89,11 +93,17 @@ void let_go(ThreadRecord& thread, std::uint32_t reason) {
   platform::futex_wake(thread.holds);
 }
 
+void forget_suspensions() {
+  suspension.stopper = 0;
+  if (own_record != nullptr) own_record->holds = 0;
+}
+
 int suspend_signal() { return suspension.signal; }
 
 GLEANER_EXPORT void GC_suspend_thread(pthread_t id) {
   bool is_first = true;
   lock_when([&] {
+    if (suspension.stopper != 0) return false;
     ThreadRecord* thread = thread_list.find(id);
     // If another thread has resumed it meanwhile, that call counts as the later one.
     if (thread == nullptr || (!std::exchange(is_first, false) && (thread->holds & kSuspended) == 0)) return true;

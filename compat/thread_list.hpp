@@ -67,6 +67,8 @@ extern constinit thread_local ThreadRecord* own_record;
 /// Sets whether the calling thread is at rest, and gives what held before. It waits while the thread is suspended.
 bool set_at_rest(bool at_rest);
 void let_go(ThreadRecord& thread, std::uint32_t reason);
+/// Call it in the child of a fork, which lacks the threads that would end them.
+void forget_suspensions();
 int suspend_signal();
 
 }  // namespace gleaner::libgc

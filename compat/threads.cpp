@@ -144,6 +144,7 @@ void register_first_thread() {
   if (pthread_key_create(&thread_hooks.exit_key, unregister_caller) != 0) fail("there is no thread-specific key left");
   pthread_atfork(nullptr, nullptr, [] {
     thread_list.keep_only(own_record);
+    forget_suspensions();
     if (own_record != nullptr) own_record->kernel_id = gettid();
   });
   register_caller();

@@ -172,6 +172,7 @@ static const struct {
     CASE(trapping_arithmetic, 1),
     CASE(enabling_as_the_world_stops, 1),
     CASE(freeing_during_cycles, 1),
+    CASE(competing_suspensions, 1),
     CASE(print_environment, 1),
 };
 

@@ -214,3 +214,49 @@ static void trapping_arithmetic(void) {
   collect();
   CHECK(fetestexcept(FE_ALL_EXCEPT) == 0 && fegetexcept() == FE_ALL_EXCEPT);
 }
+
+static atomic_int requests_may_start;
+static void await_turn(int turn) {
+  while (requests_may_start < turn) usleep(100);
+}
+
+static void* stop_and_start_world(void* unused) {
+  await_turn(1);
+  GC_stop_world_external();
+  GC_start_world_external();
+  return unused;
+}
+static void* suspend_and_resume(void* thread) {
+  await_turn(2);
+  GC_suspend_thread(*(pthread_t*)thread);
+  GC_resume_thread(*(pthread_t*)thread);
+  return NULL;
+}
+static void* fork_and_stop_world(void* unused) {
+  await_turn(2);
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(30);
+    stop_and_start_world(NULL);
+    _exit(0);
+  }
+  int status = -1;
+  CHECK(waitpid(child, &status, 0) == child && status == 0);
+  return unused;
+}
+
+/// Two threads queue for the allocation lock, so the second gets it just after the first has asked it to stop.
+static void competing_suspensions(void) {
+  GC_INIT();
+  alarm(60);
+  for (int round = 0; round < 20; ++round) {
+    pthread_t stopper, rival;
+    requests_may_start = 0;
+    CHECK(pthread_create(&stopper, NULL, stop_and_start_world, NULL) == 0);
+    CHECK(pthread_create(&rival, NULL, round % 2 == 0 ? suspend_and_resume : fork_and_stop_world, &stopper) == 0);
+    GC_alloc_lock();
+    for (; requests_may_start < 2; usleep(3000)) ++requests_may_start;
+    GC_alloc_unlock();
+    CHECK(pthread_join(rival, NULL) == 0 && pthread_join(stopper, NULL) == 0);
+  }
+}
