@@ -100,7 +100,8 @@ struct Hooks {
   /// These two bracket each pause that may reclaim. The world is running during both.
   void (*before_pause)();
   void (*after_pause)();
-  /// These run in the pause: before marking, after the roots are traced, and once nothing more will be marked.
+  /// These run in the pause: before marking, after the roots are traced, and once all that is reachable is
+  /// marked. The last two may mark more.
   void (*before_marking)();
   void (*push_roots)();
   void (*after_marking)();

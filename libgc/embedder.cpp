@@ -88,6 +88,7 @@ void LibgcEmbedder::after_trace(collectors::Marker& marker, unsigned workers) {
   links.restore_hidden();
   tracing.begin(marker, workers);
   disposal.mark_children(tracing);
+  tracing.run([] { client.hooks().after_marking(); });
   links.clear(LinkKind::short_link, trace);
   tracing.start_reviving();
   finalizers.find_dead(tracing);
@@ -95,7 +96,6 @@ void LibgcEmbedder::after_trace(collectors::Marker& marker, unsigned workers) {
   links.end_trace(trace);
   roots.end_trace(trace);
   disposal.find_dead(tracing);
-  client.hooks().after_marking();
   tracing.end();
 
   Connection& connection = client.connection();

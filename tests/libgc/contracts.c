@@ -150,6 +150,7 @@ static const struct {
     CASE(typed_and_gcj, 0),
     CASE(alternating_chain, 0),
     CASE(finalized_objects_are_not_visited, 0),
+    CASE(marking_at_mark_end, 0),
     CASE(settings_before_init, 1),
     CASE(out_of_memory, 1),
     CASE(flat_memory, 1),

@@ -327,3 +327,36 @@ static void freeing_during_cycles(void) {
   CHECK(disclaims > 15000);
   GC_reachable_here(ballast);
 }
+
+static GC_hidden_pointer rescued[2][kMany];
+
+static void rescue_at_mark_end(GC_EventType event) {
+  for (size_t i = 0; event == GC_EVENT_MARK_END && i < kMany; ++i) {
+    GC_set_mark_bit(GC_REVEAL_POINTER(rescued[0][i]));
+    void* object = GC_REVEAL_POINTER(rescued[1][i]);
+    GC_push_all_eager(&object, &object + 1);
+  }
+}
+
+APART static void hide_watched(GC_hidden_pointer* links, atomic_size_t* counter) {
+  for (size_t i = 0; i < kMany; ++i) {
+    void* object = watched(counter);
+    links[i] = GC_HIDE_POINTER(object);
+    GC_general_register_disappearing_link((void**)&links[i], object);
+  }
+}
+
+static void marking_at_mark_end(void) {
+  atomic_size_t* counters[] = {new_counter(), new_counter()};
+  GC_disable();
+  for (size_t i = 0; i < COUNT(rescued); ++i) hide_watched(rescued[i], counters[i]);
+  GC_set_on_collection_event(rescue_at_mark_end);
+  GC_enable();
+  provoke(2);
+  collect_and_churn();
+  CHECK(*counters[0] == 0 && *counters[1] == 0);
+  for (size_t i = 0; i < kMany; ++i) CHECK(rescued[0][i] != 0 && is_filled(GC_REVEAL_POINTER(rescued[0][i]), 0x11, 40));
+  GC_set_on_collection_event(NULL);
+  collect();
+  CHECK(most(*counters[0]) && most(*counters[1]));
+}
