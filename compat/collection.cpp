@@ -34,7 +34,7 @@ struct Progress {
   bool in_collection = false;
   /// The start callback has run, and the root procedure has yet to.
   bool is_announced = false;
-  bool has_begun_marking = false, has_ended_marking = false;
+  bool has_begun_marking = false, has_ended_marking = false, is_resuming = false;
   Instant pause_start;
   Duration whole_heap_time{};
   bool is_measuring = false;
@@ -72,7 +72,7 @@ bool allows_automatic() {
 
 void before_pause() {
   if (const StartCallback callback = callbacks.start;
-      !std::exchange(progress.is_announced, true) && callback != nullptr)
+      callback != nullptr && !std::exchange(progress.is_announced, true))
     callback();
   if (!std::exchange(progress.in_collection, true)) {
     report({Event::start});
@@ -80,7 +80,7 @@ void before_pause() {
   }
   filter_static_roots();
   report({Event::before_stop});
-  progress.has_begun_marking = progress.has_ended_marking = false;
+  progress.has_begun_marking = progress.has_ended_marking = progress.is_resuming = false;
   progress.pause_start = platform::now();
 }
 
@@ -95,11 +95,18 @@ void after_marking() {
   report({Event::mark_end, Event::before_resume});
 }
 
+void before_resume() {
+  if (std::exchange(progress.is_resuming, true) || progress.has_ended_marking) return;
+  if (!progress.has_begun_marking) report({Event::after_stop});
+  // Crystal takes a lock in its start callback and drops it in its root procedure, so those calls must come in pairs.
+  if (has_root_procedure() && std::exchange(progress.is_announced, false)) push_roots_in_vain();
+  report({Event::before_resume});
+}
+
 void after_pause() {
+  before_resume();  // It has yet to run if the world could not be stopped.
   if (progress.is_measuring && connection.young_in_a_row == 0)
     progress.whole_heap_time += platform::now() - progress.pause_start;
-  if (!progress.has_begun_marking) report({Event::after_stop});
-  if (!progress.has_ended_marking) report({Event::before_resume});
   if (progress.has_begun_marking) report_thread_event(Event::thread_resumed);
   report({Event::after_resume});
   if (progress.has_ended_marking) {
@@ -107,10 +114,6 @@ void after_pause() {
     note_collection_end();
     progress.in_collection = progress.is_announced = false;
     report({Event::reclaim_start, Event::reclaim_end, Event::end});
-  } else if (has_root_procedure()) {
-    // Crystal takes a lock in its start callback and drops it in its root procedure, so those calls must come in pairs.
-    push_roots_in_vain();
-    progress.is_announced = false;
   }
 }
 

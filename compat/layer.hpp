@@ -124,6 +124,7 @@ bool allows_automatic();
 void before_pause();
 void before_marking();
 void after_marking();
+void before_resume();
 void after_pause();
 /// Does what Boehm does on the program's thread once it has collected: warnings, finalizers and notifications.
 void attend();

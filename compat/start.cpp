@@ -92,6 +92,7 @@ constinit abi::Connection connection{.hooks = {.allows_automatic = allows_automa
                                                .before_marking = before_marking,
                                                .push_roots = push_roots,
                                                .after_marking = after_marking,
+                                               .before_resume = before_resume,
                                                .mark_object = mark_object,
                                                .toggle = state_of_toggle,
                                                .on_finalizable = announce_finalizable,

@@ -105,6 +105,8 @@ struct Hooks {
   void (*before_marking)();
   void (*push_roots)();
   void (*after_marking)();
+  /// Runs last in the pause, whether or not the trace has ended, unless the world could not be stopped.
+  void (*before_resume)();
   /// Runs in the pause, and passes the pointers of a described or procedural object to gleaner_libgc_mark().
   void (*mark_object)(Object object);
   /// Gives the new state of a toggle reference, before a pause.

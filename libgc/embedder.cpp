@@ -46,11 +46,13 @@ class LibgcEmbedder final : public Embedder {
   double headroom_scale() override { return client.headroom_scale(); }
 
   void before_pause() override {
+    is_announced_ = true;
     tables.tracing.forget_mark_bits();
     tables.roots.prepare_for_pause();
     client.hooks().before_pause();
   }
   void after_pause() override {
+    is_announced_ = false;
     tables.finalizers.publish();
     client.hooks().after_pause();
   }
@@ -66,7 +68,10 @@ class LibgcEmbedder final : public Embedder {
     tables.links.hide(trace, concurrent);
   }
   void after_trace(collectors::Marker& marker, unsigned workers) override;
-  void before_resume() override { tables.links.restore_hidden(); }
+  void before_resume() override {
+    tables.links.restore_hidden();
+    if (is_announced_) client.hooks().before_resume();
+  }
 
   void run_signal_handler(FunctionRef<void()> handler) override {
     const bool in_call = set_in_call(false);  // The handler may never return to that call.
@@ -78,6 +83,8 @@ class LibgcEmbedder final : public Embedder {
 
  private:
   std::atomic<bool> is_idle_{false};
+  /// The client has been told of the present pause. The collector lock guards this.
+  bool is_announced_ = false;
 };
 
 void LibgcEmbedder::after_trace(collectors::Marker& marker, unsigned workers) {
