@@ -32,12 +32,20 @@ struct FinalizationHooks {
 };
 constinit FinalizationHooks finalization;
 
+// This is not inlined, since a finalizer that switches fibers may return on another thread.
+[[gnu::noinline]] void set_finalizing_frame(Address frame) {
+  connection.finalizing_threads += (frame ? 1 : 0) - (std::exchange(finalizing_frame, frame) ? 1 : 0);
+}
+
 [[gnu::noinline]] int run_finalizers() {
-  const Address outer = std::exchange(finalizing_frame, Address::of(__builtin_frame_address(0)));
+  const Address frame = Address::of(__builtin_frame_address(0));
+  // A frame that is not above this one was left by a jump.
+  const Address outer = finalizing_frame > frame ? finalizing_frame : Address{};
+  set_finalizing_frame(frame);
   int count = 0;
   for (abi::Finalization next{}; gleaner_libgc_take_finalization(&next); ++count)
     next.finalizer.run(next.object, next.finalizer.data);
-  finalizing_frame = outer;
+  set_finalizing_frame(outer);
   return count;
 }
 
@@ -78,6 +86,8 @@ int remove_link(LinkKind kind, void** link) {
 }
 
 }  // namespace
+
+void forget_other_finalizing_threads() { connection.finalizing_threads = finalizing_frame ? 1 : 0; }
 
 void offer_finalizers() {
   if (abi::gleaner_libgc_holds_lock()) return;

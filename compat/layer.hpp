@@ -164,6 +164,8 @@ void filter_static_roots();
 // finalizers.cpp
 /// Runs those that are ready, or notifies the program, as it has chosen.
 void offer_finalizers();
+/// Call it in the child of a fork.
+void forget_other_finalizing_threads();
 abi::Toggle state_of_toggle(void* object);
 void announce_finalizable(void* object);
 

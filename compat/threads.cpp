@@ -145,6 +145,7 @@ void register_first_thread() {
   pthread_atfork(nullptr, nullptr, [] {
     thread_list.keep_only(own_record);
     forget_suspensions();
+    forget_other_finalizing_threads();
     if (own_record != nullptr) own_record->kernel_id = gettid();
   });
   register_caller();

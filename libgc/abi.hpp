@@ -131,6 +131,8 @@ struct Connection {
   std::atomic<bool> zeroes_everything{false};
   /// Each object that is allocated from now on, and found dead before it is freed, goes to Hooks::dispose.
   std::atomic<bool> finds_leaks{false};
+  /// The number of threads that are running finalizers. A thread counts itself before it takes the first.
+  std::atomic<int> finalizing_threads{0};
 
   // The runtime writes these, in pauses or under its own lock.
   std::atomic<std::uint64_t> collections{0};

@@ -7,6 +7,19 @@ namespace gleaner::libgc {
 
 using collectors::Tracer;
 
+namespace {
+
+/// A finalizer's thread is counted before it leaves the queue, so the queue is read first.
+bool has_unfinished_finalizers() {
+  return client.connection().finalizations_ready != 0 || client.connection().finalizing_threads != 0;
+}
+
+}  // namespace
+
+bool ClientTrace::allows_cycle() const {
+  return !has_revived_in_cycle_ && !(has_revived_procedural_ && has_unfinished_finalizers());
+}
+
 // Doomed objects count as marked, since a C++ destructor may yet read them.
 void ClientTrace::list_marked_custom_objects(platform::OwnVector<Group>& groups) {
   const BlockSpan used = heap.used(Half::pointer_free);
@@ -63,8 +76,9 @@ void ClientTrace::run(FunctionRef<void()> seed) {
 
 void ClientTrace::end() {
   const bool revived = procedural_visits_ != procedural_before_reviving_;
-  const bool may_be_left = trace() == Trace::young || client.connection().finalizations_ready != 0;
+  const bool may_be_left = trace() == Trace::young || has_unfinished_finalizers();
   has_revived_procedural_ = revived || (has_revived_procedural_ && may_be_left);
+  has_revived_in_cycle_ = revived && heap.is_marked_concurrently.load(std::memory_order_relaxed);
   for (const BlockIndex block : flagged_) set_descriptor_flag(block, BlockDescriptor::kAttached, false);
   flagged_.clear();
   forget_mark_bits();

@@ -44,6 +44,8 @@ class ClientTrace {
 
   /// A finalizer may have freed what a mark procedure reads, and a young trace would visit that dead object again.
   [[nodiscard]] bool allows_young() const { return !has_revived_procedural_; }
+  /// So would a cycle's last pause, if the cycle marked the object before its finalizer had ended.
+  [[nodiscard]] bool allows_cycle() const;
   /// The evacuator cannot pin what only the client finds.
   [[nodiscard]] bool allows_moving() const { return !client.has_custom_kinds() && !has_scanned_heap_; }
   /// With this many custom objects, a cycle's last pause would do most of the marking again.
@@ -85,7 +87,7 @@ class ClientTrace {
 
   std::size_t visits_ = 0, procedural_visits_ = 0, procedural_before_reviving_ = 0;
   /// The collector's other threads read these under the collector lock, which the writer holds too.
-  bool has_revived_procedural_ = false, has_scanned_heap_ = false;
+  bool has_revived_procedural_ = false, has_revived_in_cycle_ = false, has_scanned_heap_ = false;
 };
 
 }  // namespace gleaner::libgc

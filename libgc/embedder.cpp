@@ -35,7 +35,9 @@ class LibgcEmbedder final : public Embedder {
     tables.disposal.hand_over();
   }
   const char* refusal() override { return Permission::refusal(); }
-  bool needs_one_pause() override { return tables.links.needs_hiding() || tables.tracing.is_long(); }
+  bool needs_one_pause() override {
+    return tables.links.needs_hiding() || tables.tracing.is_long() || !tables.tracing.allows_cycle();
+  }
   bool allows_young() override { return tables.tracing.allows_young(); }
   bool allows_moving() override { return tables.tracing.allows_moving(); }
   void on_idle() override {

@@ -100,9 +100,9 @@ bool Finalizers::queue_all() {
   return any;
 }
 
-// The count is only a hint to look at the queue, which its readers do under the lock.
+// Whoever sees the count fall must also see the taker in Connection::finalizing_threads, so this releases.
 void Finalizers::publish_queue_length() const {
-  client.connection().finalizations_ready.store(queue_.size() - queue_head_, std::memory_order_relaxed);
+  client.connection().finalizations_ready.store(queue_.size() - queue_head_, std::memory_order_release);
 }
 
 }  // namespace gleaner::libgc

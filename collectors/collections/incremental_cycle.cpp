@@ -2,6 +2,7 @@
 
 #include "collectors/phases/cards.hpp"
 #include "runtime/allocation/thread_heap.hpp"
+#include "runtime/base/embedder.hpp"
 #include "runtime/heap/types.hpp"
 #include "runtime/references/destructors.hpp"
 #include "runtime/references/references.hpp"
@@ -227,6 +228,7 @@ void IncrementalCycle::start(const CycleRequest& request) {
 }
 
 Cycle::Outcome IncrementalCycle::step(const Limit& limit, bool allocators_wait) {
+  if (runtime::embedder().needs_one_pause()) return {false, "the program now needs the heap marked in one pause"};
   const char* failure = nullptr;
   state_.behind = (is_outrun() || allocators_wait) && !marker().was_narrow();
   event().begin_phase();

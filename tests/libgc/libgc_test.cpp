@@ -79,6 +79,7 @@ void expect_to_hold_across_cycles(const char* name) {
 }
 
 TEST(Libgc, LinksAndFinalizersHoldAcrossConcurrentCycles) { expect_to_hold_across_cycles("links_across_cycles"); }
+TEST(Libgc, ACycleVisitsNoFinalizedObject) { expect_to_hold_across_cycles("finalizing_during_cycles"); }
 TEST(Libgc, WhatIsFreedDuringACycleIsGone) { expect_to_hold_across_cycles("freeing_during_cycles"); }
 
 TEST(Libgc, APauseThatBeganWhileCollectionWasDisabledIsSkipped) {
