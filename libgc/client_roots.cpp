@@ -1,8 +1,23 @@
 #include "libgc/client_roots.hpp"
 
 #include "platform/frames.hpp"
+#include "platform/pagemap.hpp"
 
 namespace gleaner::libgc {
+namespace {
+
+/// A mapping may reach past the end of its file.
+void list_readable(Range range, const platform::Mapping& mapping, platform::OwnVector<Root>& roots) {
+  const auto list = [&](Range part) { roots.push_back({part, RootKind::mapping, 0, mapping.name}); };
+  range = {range.begin.down(sizeof(Word)), range.end.up(sizeof(Word))};
+  const Range pages{range.begin.down(kPageBytes), range.end.up(kPageBytes)};
+  if (platform::pagemap::bring_in(pages)) return list(range);
+  for (Address page = pages.begin; page < pages.end; page += kPageBytes) {
+    if (platform::pagemap::can_read(page)) list(Range::sized(page, kPageBytes).within(range));
+  }
+}
+
+}  // namespace
 
 void ClientRoots::add(Range range) {
   if (!range.empty() && std::find(added_.begin(), added_.end(), range) == added_.end()) added_.push_back(range);
@@ -56,10 +71,24 @@ void ClientRoots::take_out_exclusions(platform::OwnVector<Root>& roots) {
   }
 }
 
+// Anonymous memory is listed already, but for pages that cannot hold a pointer which this trace needs.
+void ClientRoots::list_added_files(platform::OwnVector<Root>& roots) {
+  listed_.clear();
+  for (const Range range : added_) {
+    for (const platform::Mapping& mapping : open_mappings().overlapping(range)) {
+      if (mapping.inode == 0 || mapping.is_shared_anonymous() || !mapping.readable()) continue;
+      if (listed_.runs().empty()) {
+        for (const Root& root : roots) listed_.add(root.range);
+      }
+      listed_.for_each_outside(range.within(mapping.range), [&](Range part) { list_readable(part, mapping, roots); });
+    }
+  }
+}
+
 void ClientRoots::amend(Trace trace, platform::OwnVector<Root>& roots) {
+  list_added_files(roots);
   take_out_exclusions(roots);
 
-  // Outside the heap, added roots are listed already, as all memory is.
   for (const Range range : added_) {
     const Slot slot = heap.find(range.begin);
     if (slot.in_use()) roots.push_back({range.within(slot.range()), RootKind::kernel, 0, "GC_add_roots"});

@@ -40,12 +40,16 @@ class ClientRoots {
     Toggle state;
   };
 
+  /// Lists the parts of added ranges that lie in mapped files and that no root covers yet.
+  void list_added_files(platform::OwnVector<Root>& roots);
   void take_out_exclusions(platform::OwnVector<Root>& roots);
 
   platform::OwnVector<Range> added_, skipped_;
   RangeSet excluded_;
   /// These hold the exclusions that apply in this pause, and a copy of `added_`.
   RangeSet left_out_, added_set_;
+  /// What the roots cover, during list_added_files().
+  RangeSet listed_;
   Registry<ObjectEntry> kept_;
   platform::OwnVector<ToggleReference> toggles_;
   /// This is a root during a pause.

@@ -151,6 +151,7 @@ static const struct {
     CASE(alternating_chain, 0),
     CASE(finalized_objects_are_not_visited, 0),
     CASE(marking_at_mark_end, 0),
+    CASE(roots_in_a_read_only_file, 0),
     CASE(settings_before_init, 1),
     CASE(out_of_memory, 1),
     CASE(flat_memory, 1),

@@ -173,3 +173,30 @@ static void print_environment(void) {
   printf("heap=%zu markers=%d divisor=%lu collections=%lu big=%d\n", initial / kMiB, GC_get_parallel() + 1,
          GC_get_free_space_divisor(), collections, GC_malloc_atomic(200 * kMiB) != NULL);
 }
+
+APART static void write_watched(int file, atomic_size_t* counter) {
+  void* objects[kMany];
+  fill_with_watched(objects, counter);
+  CHECK(write(file, objects, sizeof objects) == sizeof objects);
+  explicit_bzero(objects, sizeof objects);
+}
+
+static void roots_in_a_read_only_file(void) {
+  enum { kPastTheEnd = 16 * kKiB };
+  const int sharings[] = {MAP_SHARED, MAP_PRIVATE};
+  for (size_t i = 0; i < COUNT(sharings); ++i) {
+    atomic_size_t* counter = new_counter();
+    FILE* file = tmpfile();
+    CHECK(file != NULL);
+    char* view = mmap(NULL, kPastTheEnd, PROT_READ, sharings[i], fileno(file), 0);
+    CHECK(view != MAP_FAILED);
+    GC_add_roots(view, view + kPastTheEnd);
+    write_watched(fileno(file), counter);
+    provoke(2);
+    collect();
+    CHECK(*counter == 0);
+    GC_remove_roots(view, view + kPastTheEnd);
+    collect();
+    CHECK(most(*counter) && munmap(view, kPastTheEnd) == 0 && fclose(file) == 0);
+  }
+}
