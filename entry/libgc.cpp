@@ -167,6 +167,13 @@ Object gleaner_libgc_release(void* object) noexcept {
     tables.roots.forget(slot);
     tables.disposal.forget(slot);
   }
+  // A concurrent marker's plain store may undo the free of a small object. The program's procedures then see it as they
+  // see a slot that was never handed out, and no pause finds it half cleared.
+  if ((client.is_custom(found.kind) || tables.disposal.disclaims(found.kind)) && slot.size <= detail::largest_slot)
+      [[unlikely]] {
+    const NoStop no_stop;
+    std::memset(object, 0, slot.size);
+  }
   return found;
 }
 

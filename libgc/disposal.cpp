@@ -21,9 +21,11 @@ void for_each_dead(std::uint64_t kinds, Trace trace, Visit visit) {
 }  // namespace
 
 void Disposal::disclaim_kind(Kind kind, bool marks_children) {
-  disclaimed_kinds_ |= bit_for(kind);
+  disclaimed_kinds_ = disclaimed_kinds_ | bit_for(kind);
   kinds_that_mark_children_ = (kinds_that_mark_children_ & ~bit_for(kind)) | (marks_children ? bit_for(kind) : 0);
 }
+
+bool Disposal::disclaims(Kind kind) const { return (disclaimed_kinds_ & bit_for(kind)) != 0; }
 
 void Disposal::mark_children(ClientTrace& tracing) const {
   if (kinds_that_mark_children_ == 0) return;

@@ -11,6 +11,8 @@ namespace gleaner::libgc {
 class Disposal {
  public:
   void disclaim_kind(Kind kind, bool marks_children);
+  /// This needs no lock.
+  [[nodiscard]] bool disclaims(Kind kind) const;
   /// The object is a leak if it dies before forget() is called for it.
   void watch_for_leak(Address object) { watched_.insert({object}); }
   void forget(const Slot& slot) { watched_.erase(slot.address); }
@@ -26,7 +28,8 @@ class Disposal {
 
  private:
   /// A bit for each kind.
-  std::uint64_t disclaimed_kinds_ = 0, kinds_that_mark_children_ = 0;
+  Relaxed<std::uint64_t> disclaimed_kinds_;
+  std::uint64_t kinds_that_mark_children_ = 0;
   Registry<ObjectEntry> watched_;
   /// The allocation lock guards this.
   platform::OwnVector<Address> waiting_;
