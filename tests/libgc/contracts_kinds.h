@@ -363,26 +363,24 @@ static void marking_at_mark_end(void) {
   CHECK(most(*counters[0]) && most(*counters[1]));
 }
 
-APART static void replace_finalizable(void** held, int kind, atomic_size_t* counter) {
-  for (size_t i = 0; i < kMany; ++i)
-    GC_REGISTER_FINALIZER_NO_ORDER(held[i] = GC_generic_malloc(24, kind), note_finalized, counter, NULL, NULL);
-}
-
-/// Objects die while cycles run, some of them after a cycle has marked them.
+/// The objects wait for their finalizers for various times, so that a cycle may start meanwhile and mark them.
 static void finalizing_during_cycles(void) {
   GC_INIT();
   struct Node* ballast = NULL;
   for (int i = 0; i < 25000; ++i) ballast = new_node(ballast);
+  provoke(12);
+  GC_set_finalize_on_demand(1);
   atomic_size_t *late_visits = new_counter(), *counter = new_counter();
   const int kind = new_kind(GC_MAKE_PROC(GC_new_proc(mark_unless_finalized), (GC_word)late_visits), 0);
-  static void* held[kMany];
-  for (int round = 0; round < 40; ++round) {
+  for (size_t round = 0; round < 24; ++round) {
+    drop_finalizable(kind, counter);
+    collect();
+    churn(kMiB + round * 64 * kKiB);
+    GC_invoke_finalizers();
     *late_visits = 0;
-    if (round % 2 == 0) replace_finalizable(held, kind, counter);
     provoke(1);
-    memset(held, 0, sizeof held);
     CHECK(*late_visits < kMany / 2);
   }
-  CHECK(*counter > 10 * kMany);
+  CHECK(*counter > 20 * kMany);
   GC_reachable_here(ballast);
 }
