@@ -112,6 +112,9 @@ void gleaner_set_finalizer(void* object, void (*function)(void*, void*), void* d
   if (!slot.in_use() || runtime::type_of(slot).is_explicit()) {
     return platform::warn("gleaner_set_finalizer(%p): not a collected object; ignored", object);
   }
+  // The two would run in no particular order, so the finalizer might find the object destroyed.
+  if (runtime::type_of(slot).destroy != nullptr)
+    return platform::warn("gleaner_set_finalizer(%p): the object has a destructor; ignored", object);
   cancel_finalizer(slot);
   if (function == nullptr) return;
   finalizers.pin(function);

@@ -1,4 +1,6 @@
 // Runs the cases of c_cases.c.
+#include <gleaner/gc.h>
+
 #include "tests/api/c_cases.h"
 #include "tests/api/common.hpp"
 
@@ -27,6 +29,21 @@ std::size_t count_c_cases() {
 
 INSTANTIATE_TEST_SUITE_P(, FromC, testing::Range<std::size_t>(0, count_c_cases()),
                          [](const auto& test) { return c_cases[test.param].name; });
+
+TEST(Finalizers, PlainFreeCancelsOne) {
+  std::atomic<int>& ran = new_counter();
+  leaving_no_trace([&] {
+    for (const bool is_freed : {false, true}) {
+      void* block = gleaner_malloc(100'000);
+      gleaner_set_finalizer(
+          block, [](void* /*block*/, void* count) { ++*static_cast<std::atomic<int>*>(count); }, &ran);
+      if (is_freed) std::free(block);
+    }
+  });
+  collect_fully();
+  collect_fully();
+  EXPECT_EQ(ran, 1);
+}
 
 }  // namespace
 }  // namespace gleaner::test
