@@ -150,7 +150,9 @@ bool run_batch(const Runner& runner, std::size_t& total) {
   platform::wipe_stale_words();
   queue::count_finished(std::exchange(batch->uncounted, 0));
   const NoStop no_stop;
+  const bool is_unfinished = batch->bits.load(std::memory_order_relaxed) != 0;
   queue::put_back(*batch);
+  if (is_unfinished) threads.wake();  // They may have found the queue empty meanwhile.
   return true;
 }
 
