@@ -17,8 +17,9 @@ struct dl_find_object {
 };
 
 /// It is weak, since the glibc that the linker sees does not have it.
-extern "C" [[gnu::weak, gnu::visibility("default")]] int glibc_find_object(void*, dl_find_object*) noexcept
-    asm("_dl_find_object");
+extern "C" {
+[[gnu::weak, gnu::visibility("default")]] int glibc_find_object(void*, dl_find_object*) noexcept asm("_dl_find_object");
+}
 
 inline int _dl_find_object(void* address, dl_find_object* result) noexcept {
   if (glibc_find_object == nullptr) gleaner::platform::fatal("this system's glibc is too old: 2.36 or later is needed");

@@ -39,7 +39,8 @@ void SnapshotMarks::unmap() {
 
 SlotState* SnapshotMarks::shared_states_of(const Slots& slots) const {
   const unsigned half = slots.block < used_[1].begin ? 0 : 1;
-  if (slots.block >= used_[half].end) return nullptr;
+  // A fork of the program can leave a block with no descriptor, and so with no slots.
+  if (slots.block >= used_[half].end || slots.count == 0) return nullptr;
   const Table& table = tables_[half][heap.descriptor(slots.block).tier - kLowestTier];
   return (table.shared + (Address::of(slots.state) - table.states.begin)).as<SlotState>();
 }
@@ -47,7 +48,7 @@ SlotState* SnapshotMarks::shared_states_of(const Slots& slots) const {
 bool SnapshotMarks::replace_state_tables() const {
   runtime::for_each_block([&](BlockIndex block, const runtime::SlotClass&) {
     const Slots slots = heap.slots_of(block);
-    std::memcpy(shared_states_of(slots), slots.state, slots.count);
+    if (SlotState* shared = shared_states_of(slots)) std::memcpy(shared, slots.state, slots.count);
   });
   return std::ranges::all_of(tables_, [](const auto& half) {
     return std::ranges::all_of(half, [](const Table& table) {

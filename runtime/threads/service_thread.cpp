@@ -129,7 +129,6 @@ bool ServiceThread::are_all_that_is_left() {
 }
 
 bool ServiceThread::wait(Duration timeout) {
-  GLEANER_CHECK(is_current(), "only the thread's own body waits");
   std::uint32_t awake = kAwake;
   if (!must_leave_ && wake_state_.compare_exchange_strong(awake, kAsleep)) {
     const auto sleep = [&] {

@@ -9,7 +9,8 @@ file(GLOB parts CONFIGURE_DEPENDS ${patterns})
 list(FILTER parts EXCLUDE REGEX "/(sites|leak_samples|stack_memo|lost_blocks|swap_space|adopted_stacks)\\.cpp$")
 file(GLOB tests CONFIGURE_DEPENDS *_test.cpp)
 gleaner_test_program(sanitized_tests SOURCES ${tests} plain_threads.cpp ${parts} LIBRARIES gleaner_platform)
-target_compile_options(sanitized_tests PRIVATE -O1 -g1 -fsanitize=thread,undefined -fno-sanitize-recover=all
+# The check of virtual tables opens a pipe, which ThreadSanitizer reports as a race between two sanitizers.
+target_compile_options(sanitized_tests PRIVATE -O1 -g1 -fsanitize=thread,undefined -fno-sanitize=vptr -fno-sanitize-recover=all
                                                $<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)
 target_link_options(sanitized_tests PRIVATE -fsanitize=thread,undefined)
 # ThreadSanitizer cannot lay out its shadow under the kernel's widest randomisation.
