@@ -23,7 +23,7 @@ TEST(Run, ChildrenArePreloadedUnlessLeftAlone) {
       "grep -q libgleaner /proc/$$/maps && echo parent; grep -q libgleaner /proc/self/maps && echo child; printenv "
       "LD_PRELOAD";
   EXPECT_EQ(gleaner({"run", "bash", "-c", script}).out,
-            "parent\nchild\n" + fs::canonical(GLEANER_LIBRARY).string() + "\n");
+            "parent\nchild\n" + (fs::canonical(GLEANER_LIBRARY).parent_path() / "libgleaner.so").string() + "\n");
   EXPECT_EQ(gleaner({"run", "--no-children", "bash", "-c", script}).out, "parent\n");
   EXPECT_EQ(run({"LD_PRELOAD=libm.so.6", GLEANER_COMMAND, "run", "--no-children", "sh", "-c", script}).out,
             "parent\nlibm.so.6\n");
