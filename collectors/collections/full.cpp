@@ -86,7 +86,7 @@ bool collect_full(WholeHeap& whole_heap, const char* name, unsigned workers, con
   if (request.clear_soft)
     for_each_soft_block(
         [](BlockIndex block) { runtime::set_descriptor_flag(block, BlockDescriptor::kScanned, false); });
-  const Duration finding_roots = event.end_phase("roots");
+  const Duration finding_roots = std::min(event.end_phase("roots"), pause.own_time());
 
   Marker& marker = whole_heap.marker;
   marker.run(job, pause.share_count(), [&](Tracer& tracer, std::size_t share) { pause.scan_share(tracer, share); });

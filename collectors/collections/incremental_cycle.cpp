@@ -120,7 +120,7 @@ const char* IncrementalCycle::initial_mark() {
   heap.is_marked_concurrently.store(true, std::memory_order_relaxed);
   runtime::set_reference_barrier(ReferenceBarrier::values);
   mark_roots(pause);
-  whole_heap_.sample.fixed = event().end_phase("initial mark");
+  whole_heap_.sample.fixed = std::min(event().end_phase("initial mark"), pause.own_time());
   state_.step = Step::mark;
   return nullptr;
 }

@@ -61,7 +61,7 @@ const char* SnapshotCycle::take_snapshot() {
   if (const char* refusal = coverage_.prepare(pause)) return refusal;
   is_protecting_ = whole_heap_.policy.generational();
   if (is_protecting_) runtime::plan_root_protection();
-  whole_heap_.sample.fixed = whole_heap_.event.end_phase("roots");
+  whole_heap_.sample.fixed = std::min(whole_heap_.event.end_phase("roots"), pause.own_time());
   if (!marks_.map()) return "no address space is left for a snapshot's marks";
 
   runtime::drop_all_runs();  // Their slots are unmarked.

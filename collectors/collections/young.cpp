@@ -176,7 +176,6 @@ void YoungCollection::mark(const Pause& pause) {
 Event& YoungCollection::begin(EventKind kind, const YoungRequest& request) {
   workers_ = request.workers == Workers::all ? pause_workers() : 1;
   sample_ = {};
-  thread_time_before_ = platform::thread_time();
   process_time_before_ = platform::process_time();
   return event_ = Event(kind, request.name, request.cause);
 }
@@ -194,7 +193,7 @@ bool YoungCollection::find_roots(Pause& pause) {
   runtime::drop_all_caches();
   list_young_blocks(young_blocks_);
   event_.end_phase("roots");
-  sample_.fixed = platform::thread_time() - thread_time_before_;
+  sample_.fixed = pause.own_time();
   return true;
 }
 

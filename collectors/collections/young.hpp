@@ -56,7 +56,7 @@ class YoungCollection {
   Event event_;
   YoungSample sample_{};
   unsigned workers_ = 1;
-  Duration thread_time_before_{}, process_time_before_{};
+  Duration process_time_before_{};
   platform::OwnVector<Pages> dirty_;
   platform::OwnVector<BlockIndex> young_blocks_;
 };

@@ -34,6 +34,8 @@ class Pause {
   /// Null, or why nothing may be reclaimed.
   [[nodiscard]] const char* failure() const { return failure_; }
   [[nodiscard]] Instant start() const { return start_; }
+  /// How long this thread has run since. Unlike the clock, that leaves out what other programs have taken.
+  [[nodiscard]] Duration own_time() const { return platform::thread_time() - thread_time_at_start_; }
   [[nodiscard]] std::span<const runtime::Root> roots() const { return roots_; }
   [[nodiscard]] bool has_roots() const { return has_roots_; }
   [[nodiscard]] Bytes root_bytes() const { return root_bytes_; }
@@ -60,6 +62,7 @@ class Pause {
   bool announced_;
   std::optional<runtime::Stall> stall_;
   Instant start_;
+  Duration thread_time_at_start_ = platform::thread_time();
   const char* failure_;
   bool stopped_;
   bool has_roots_ = false;
