@@ -3,6 +3,7 @@
 
 #include "runtime/base/options.hpp"
 #include "runtime/heap/adopted_stacks.hpp"
+#include "runtime/heap/blacklist.hpp"
 #include "runtime/heap/heap_map.hpp"
 
 namespace gleaner::collectors {
@@ -29,8 +30,9 @@ inline std::uint8_t tag_byte_of(Address address) { return static_cast<std::uint8
 inline bool tagged_word_counts(Address where, Address target) {
   constexpr Bytes kNearStart = 64;
   const bool aligned = where.value() % sizeof(Word) == 0;
-  // Most noise points far beyond the heap's top, and looking that up would miss every cache.
-  if (!aligned && heap.block_at(target) >= heap.used(heap.half_of(target)).end) return false;
+  // Most noise points far beyond the heap's top, and looking that up would miss every cache. Nearer noise must reach
+  // the blacklist.
+  if (!aligned && runtime::blacklist::is_far_off(target)) return false;
   const BlockDescriptor descriptor = heap.descriptor(heap.block_at(target));
   const bool large_malloc = descriptor.has(BlockDescriptor::kLarge) && descriptor.has(BlockDescriptor::kExplicit);
   const Slot slot = aligned && !large_malloc ? Slot{} : heap.find(target);

@@ -5,8 +5,6 @@
 namespace gleaner::runtime::blacklist {
 namespace {
 
-/// Noise falls all over the heap's range, and the heap will not soon grow into most of that.
-constexpr Bytes kLookAhead = 1_GiB;
 constexpr unsigned kEpochShift = 48;
 
 /// Each entry is an offset in the heap, under the sweep epoch in which it was found. A row serves a quarter of a block,
@@ -38,8 +36,7 @@ void for_each_in(Range range, Visit visit) {
 }  // namespace
 
 void add(Address address) {
-  const Half half = heap.half_of(address);
-  if (address >= heap.start_of(heap.used(half).end) + kLookAhead) return;
+  if (is_far_off(address)) return;
   const Bytes offset = address - heap.base;
   Row& row = row_of(address);
   auto* place = std::ranges::find_if(row, [&](const std::atomic<Word>& each) {

@@ -11,6 +11,11 @@ namespace gleaner::runtime::blacklist {
 /// Larger slots are used whatever points at them, or a few words could take up most of a block.
 inline constexpr Bytes kLargestSlot = 512;
 
+/// Noise falls all over the heap's range, and the heap will not soon grow into most of that.
+inline bool is_far_off(Address address) {
+  return address >= heap.start_of(heap.used(heap.half_of(address)).end) + 1_GiB;
+}
+
 /// For markers: a word points at `address`, where no object is. The entry outlasts the next whole-heap trace.
 void add(Address address);
 /// A bit for each of the `count` slots from `first` on that is listed. They lie in one block, and are at most 64.

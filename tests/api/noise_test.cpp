@@ -101,6 +101,26 @@ TEST(Noise, NewObjectsAvoidTheSlotsThatItPointsAt) {
   keep_alive(kept);
 }
 
+TEST(Noise, TheHeapGrowsAroundWhatUnalignedWordsPointAt) {
+  if (passes_alone("min_heap=1g,young_size=512m")) return;
+  constexpr std::size_t kWords = 100;
+  constexpr Bytes kSpacing = 64_KiB;
+  const Word hidden = ~(Address::of(gc_new<Link>()) + 16_MiB).value();
+  std::vector<char> noise(16 * kWords);
+  for (std::size_t index = 0; index < kWords; ++index)
+    Address::of(&noise[16 * index + 3]).store((~hidden + index * kSpacing) | kTag);
+  collect_fully();
+  std::size_t neighbours = 0;
+  for (Bytes made = 0; made < 40_MiB; made += sizeof(Link)) {
+    const Bytes offset = Address::of(gc_new<Link>()).value() - ~hidden;
+    if (offset >= kWords * kSpacing) continue;
+    ASSERT_NE(offset % kSpacing, 0);
+    neighbours += offset % kSpacing == sizeof(Link) ? 1 : 0;
+  }
+  EXPECT_GT(neighbours, kWords / 2) << "the heap did not grow there";
+  keep_alive(noise.data());
+}
+
 TEST(Noise, AnEndlessQueueBesideItStaysSmall) {
   if (passes_alone("")) return;
   static Link* volatile head;
