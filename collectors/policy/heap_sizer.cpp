@@ -21,7 +21,8 @@ void HeapSizer::learn(const WholeSample& sample, Duration cost) {
                  : std::clamp(sample.first_marked, saturating_sub(sample.live, sample.allocated), sample.live);
   // A cycle that follows a queue marks all that is added to it meanwhile, and more room would only add more.
   if (sample.narrow) lasting_ = std::min(lasting_, std::max(saturating_sub(sample.live, sample.growth), lasting_ / 4));
-  is_building_ = lasting_ > most_live_ + std::max(scaled(most_live_, tuning::kBuildingShare), tuning::kLeastMeasured);
+  is_growing_ = lasting_ > most_live_ + std::max(scaled(most_live_, tuning::kBuildingShare), tuning::kLeastMeasured);
+  is_building_ = is_growing_ && sample.freed + sample.doomed < scaled(grown, tuning::kBuildingShare);
   most_live_ = std::max(most_live_, lasting_);
   live_ = sample.live;
   doomed_ = sample.doomed;
@@ -29,8 +30,9 @@ void HeapSizer::learn(const WholeSample& sample, Duration cost) {
 
   // A cycle only estimates what a pause would take, and errs low where workers share their memory's bandwidth.
   const double least = sample.mode == Mode::pause ? 0 : marking_ns_per_byte_ * tuning::kMarkingMemory;
-  if (lasting_ >= tuning::kLeastMeasured)
-    marking_ns_per_byte_ = std::max(in_ns(sample.marking) / in_bytes(lasting_), least);
+  const Bytes marked = std::max(lasting_, sample.first_marked);
+  if (marked >= tuning::kLeastMeasured)
+    marking_ns_per_byte_ = std::max(in_ns(sample.marking) / in_bytes(marked), least);
   cost_ = cost;
   note_fixed(sample.fixed);
   // A busy machine stretches single pauses, so of the last two, the shorter counts.
@@ -38,7 +40,7 @@ void HeapSizer::learn(const WholeSample& sample, Duration cost) {
   const Bytes garbage = std::max(sample.freed, sample.doomed);
   if (garbage >= tuning::kLeastMeasured) dead_ns_per_byte_ = in_ns(sample.for_dead) / in_bytes(garbage);
   fruitless_ = sample.freed + sample.doomed < 1_MiB ? fruitless_ + 1 : 0;
-  unchanged_ = lasting_ > lasting_before - lasting_before / 16 && !is_building_ ? unchanged_ + 1 : 0;
+  unchanged_ = lasting_ > lasting_before - lasting_before / 16 && !is_growing_ ? unchanged_ + 1 : 0;
 }
 
 Bytes HeapSizer::most_room(const Goals& goals) const {
@@ -72,12 +74,12 @@ Bytes HeapSizer::room_at(const Goals& goals, double bytes_per_ns) const {
 }
 
 Duration HeapSizer::predict_pause(Bytes growth) const {
-  const Bytes live = lasting_ + (is_building_ ? growth : 0);
+  const Bytes live = lasting_ + (is_growing_ ? growth : 0);
   return fixed_ + from_ns(marking_ns_per_byte_ * in_bytes(live) + dead_ns_per_byte_ * in_bytes(floating() + growth));
 }
 
 Bytes HeapSizer::growth_within(Duration pause) const {
-  const double ns_per_byte = dead_ns_per_byte_ + (is_building_ ? marking_ns_per_byte_ : 0);
+  const double ns_per_byte = dead_ns_per_byte_ + (is_growing_ ? marking_ns_per_byte_ : 0);
   return from_bytes(in_ns(pause - predict_pause(0)) / std::max(ns_per_byte, 1e-6));
 }
 

@@ -29,7 +29,7 @@ class HeapSizer {
   [[nodiscard]] Bytes doomed() const { return doomed_; }
   /// What a cycle kept only for being new, which is called floating garbage.
   [[nodiscard]] Bytes floating() const { return live_ - lasting_; }
-  /// Whether the last collection found the heap much larger than it has ever been.
+  /// Whether the last collection found the heap much larger than it has ever been, with little garbage.
   [[nodiscard]] bool is_building() const { return is_building_; }
 
   /// The number of collections in a row that found the live bytes neither much lower nor being built up.
@@ -47,7 +47,7 @@ class HeapSizer {
 
  private:
   Bytes live_ = 0, doomed_ = 0, lasting_ = 0, most_live_ = 0, root_bytes_ = 0;
-  bool is_building_ = true;
+  bool is_growing_ = true, is_building_ = true;
   unsigned threads_ = 1;
   double growth_per_ns_ = 0;
   double marking_ns_per_byte_ = tuning::kFirstMarkingNsPerByte, dead_ns_per_byte_ = 0;

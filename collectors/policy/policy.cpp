@@ -70,14 +70,14 @@ bool Policy::try_generations() {
 
 void Policy::after_whole(const WholeSample& sample) {
   pacer_.learn(sample);
-  const Duration in_one_pause = sample.fixed + sample.marking + sample.for_dead;
   const Duration beside = from_ns(in_ns(std::max(sample.length - sample.pause, Duration{})) *
                                   std::max(sample.crowding, tuning::kInterference));
   const Duration cost =
       sample.mode == Mode::pause
-          ? in_one_pause
+          ? sample.fixed + sample.marking + sample.for_dead
           : sample.pause + (sample.waited + tuning::cost_of_faults(sample.faults)) / sample.threads + beside;
   heap_.learn(sample, std::max(cost - sample.for_dead, Duration{}));
+  const Duration in_one_pause = sample.mode == Mode::pause ? cost : sample.fixed + heap_.marking() + sample.for_dead;
   modes_.learn(sample.mode, cost, in_one_pause);
   if (sample.mode != Mode::pause) last_cycle_ = sample.mode;
   if (sample.has_protected) protection_is_costly_ = in_ns(cost) >= tuning::kMostPauseExcess * in_ns(in_one_pause);

@@ -98,7 +98,8 @@ inline constexpr double kPeriodicShare = 0.02;
 inline constexpr Bytes kLeastPatience = 256_MiB;
 /// After a cycle, the rate of marking falls to this share of what it was at the least.
 inline constexpr double kMarkingMemory = 0.92;
-/// A heap is being built if its live bytes pass their highest so far by this share.
+/// A heap is being built if its live bytes pass their highest so far by this share, and less than this share of its
+/// growth is garbage.
 inline constexpr double kBuildingShare = 0.25;
 /// A rate is learnt only from a heap of this size or more, since a smaller one takes too little time to measure.
 inline constexpr Bytes kLeastMeasured = 2_MiB;
