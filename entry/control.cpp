@@ -57,10 +57,10 @@ Complaint configure(std::string_view text) {
     if (wanted.dump_on_oom != present.dump_on_oom) collectors::prepare_dump();
     if (wanted.destructors != present.destructors || wanted.destructor_threads != present.destructor_threads) {
       new_policy = wanted.destructors;
+      runtime::allow_destructor_threads(new_policy == DestructorPolicy::thread);
     }
   });
-  if (new_policy == DestructorPolicy::thread) runtime::resume_destructor_threads();
-  if (new_policy == DestructorPolicy::manual) runtime::make_destructors_manual(runtime::kDestructorPatience);
+  if (new_policy) runtime::follow_destructor_policy();
   return complaint;
 }
 

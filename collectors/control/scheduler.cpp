@@ -297,7 +297,7 @@ bool Scheduler::on_loan(Duration length) {
     const bool is_due = has_anything_to_collect() && !collections_.is_sweeping() && !owes_full_collection_ &&
                         ledger.used() >= collections_.retry_at() &&
                         (room_until_collection(heap) == 0 || collector_->why_old_is_due(heap) != nullptr);
-    if ((is_due || next() == Next::pauses) && !has_time) break;
+    if ((is_due || next() == Next::pauses) && (!has_time || runtime::embedder().refusal() != nullptr)) break;
     if (is_due && !std::exchange(has_collected, true)) {
       collector_->on_growth(heap);
     } else if (collections_.has_work() || owes_full_collection_) {

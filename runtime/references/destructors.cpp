@@ -255,8 +255,12 @@ bool make_destructors_manual(Duration patience) {
   return threads.wait_until_idle(patience);
 }
 
-void resume_destructor_threads() {
-  threads.resume(DestructorThreads::kAsked);
+void allow_destructor_threads(bool allowed) {
+  allowed ? threads.resume(DestructorThreads::kAsked) : void(threads.stop(DestructorThreads::kAsked));
+}
+
+void follow_destructor_policy() {
+  if (threads.is_stopped()) return void(threads.wait_until_idle(kDestructorPatience));
   start_destructor_threads(false);
   threads.wake();
 }

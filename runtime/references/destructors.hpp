@@ -36,8 +36,10 @@ void wait_for_destructors(Duration patience);
 bool are_destructors_manual();
 /// Makes the threads start no more destructors, and waits for the running ones. False if `patience` ran out first.
 bool make_destructors_manual(Duration patience);
-/// Undoes that, and takes up a new number of threads. Call it outside any NoStop.
-void resume_destructor_threads();
+/// The first runs with the change of the option, so that nobody sees one without the other. The second then starts the
+/// threads or waits for them to stop, and needs the collector lock to be free.
+void allow_destructor_threads(bool allowed);
+void follow_destructor_policy();
 /// Stops the threads in the same way at exit, which nothing undoes.
 void stop_destructors();
 
