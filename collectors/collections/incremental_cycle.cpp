@@ -38,16 +38,19 @@ Bytes estimate_marked_bytes() {
 /// It grows with each overrun, so that a program that writes without end still gets its collection. No round of
 /// precleaning lessens the pages that are exempt from protection, so they get time of their own.
 Duration IncrementalCycle::remark_budget() const {
-  const Duration for_exempt =
-      from_ns(scan_ns_per_page_ * in_bytes(cards::exempt_bytes() / kPageBytes) / pause_workers());
+  const Duration for_exempt = time_to_scan(cards::exempt_bytes() / kPageBytes);
   return (whole_heap_.policy.remark_budget(whole_heap_.sample.mode) + for_exempt) *
          (1U << std::min(state_.overruns / 2, 20U));
 }
 
 /// Whether a remark would have time for this many pages, with some to spare for what they lead to.
 bool IncrementalCycle::fits_in_remark(std::size_t pages) const {
-  return from_ns(scan_ns_per_page_ * static_cast<double>(pages) / pause_workers()) <=
-         from_ns(in_ns(remark_budget()) * tuning::kRemarkAim);
+  const std::size_t exempt = std::min(pages, cards::exempt_bytes() / kPageBytes);
+  return time_to_scan(pages - exempt) <= from_ns(in_ns(remark_budget() - time_to_scan(exempt)) * tuning::kRemarkAim);
+}
+
+Duration IncrementalCycle::time_to_scan(std::size_t pages) const {
+  return from_ns(scan_ns_per_page_ * static_cast<double>(pages) / pause_workers());
 }
 
 Marker::Job IncrementalCycle::concurrent_job(const Limit& limit) const {

@@ -72,6 +72,7 @@ class IncrementalCycle final : public Cycle {
   bool trace_unreached(const Pause& pause, const Marker::Job& job);
   void end_marking();
   [[nodiscard]] Duration remark_budget() const;
+  [[nodiscard]] Duration time_to_scan(std::size_t pages) const;
   [[nodiscard]] bool fits_in_remark(std::size_t pages) const;
   [[nodiscard]] Marker::Job concurrent_job(const Limit& limit) const;
   Event& event() { return whole_heap_.event; }
