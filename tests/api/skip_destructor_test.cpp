@@ -57,14 +57,29 @@ TEST(SkippedDestructors, DoNotRunAndTheBlocksAreReclaimed) {
     for (int i = 0; i < 100; ++i) {
       Skipped* object = i % 2 == 0 ? gc_new<Skipped>() : gc_new_array<Skipped>(3) + 2;
       probes.emplace_back(object->lines.emplace_back(100, 'a').data());
-      probes.emplace_back(object->collected_lines.emplace_back(100, 'b').data());
+      object->collected_lines.emplace_back(100, 'b');
       object->buffer.resize(i % 10 == 0 ? 2_MiB : 10);
       probes.emplace_back(object->buffer.data());
     }
   });
   collect_fully();
-  EXPECT_EQ(std::ranges::count_if(probes, [](Probe probe) { return !probe; }), 300);
+  EXPECT_EQ(std::ranges::count_if(probes, [](Probe probe) { return !probe; }), 200);
   EXPECT_EQ(skipped_destructions, before);
+}
+
+// A stale word could make the vector's storage outlive its owner, which leaks the strings: see docs/api.md. So the one
+// collection here comes after the thread has ended.
+TEST(SkippedDestructors, BlocksBehindACollectedContainerAreReclaimedWithItsOwner) {
+  if (passes_alone("min_heap=1g,young_size=512m")) return;
+  std::vector<Probe> probes;
+  leaving_no_trace([&] {
+    for (int i = 0; i < 100; ++i) {
+      Skipped* object = i % 2 == 0 ? gc_new<Skipped>() : gc_new_array<Skipped>(3) + 2;
+      probes.emplace_back(object->collected_lines.emplace_back(100, 'b').data());
+    }
+  });
+  collect_fully();
+  EXPECT_EQ(std::ranges::count_if(probes, [](Probe probe) { return !probe; }), 100);
 }
 
 TEST(SkippedDestructors, StillRunForGcDelete) {
