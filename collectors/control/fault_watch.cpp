@@ -4,6 +4,7 @@
 #include "collectors/policy/tuning.hpp"
 #include "platform/process_copy.hpp"
 #include "runtime/base/options.hpp"
+#include "runtime/heap/quarantine.hpp"
 
 namespace gleaner::collectors {
 namespace {
@@ -15,7 +16,7 @@ using runtime::BlockSpan;
 constexpr BlockIndex kLeastBlocks = 8_MiB / runtime::kBlockBytes;
 /// An object is being rewritten if this many neighbouring pages have faulted.
 constexpr std::size_t kLeastStretch = 1_MiB / kPageBytes;
-/// Pauses scan what is exempt, and this much takes them 5 to 15 ms.
+/// Pauses scan what is exempt, and this much takes them about 5 ms.
 constexpr Bytes kMostExempt = 128_MiB;
 constexpr Duration kExemption = 20s, kShortestPeriod = 2ms;
 
@@ -33,12 +34,27 @@ void for_each_large_protected(FunctionRef<void(BlockSpan)> visit) {
   }
 }
 
+/// A page full of pointers takes as long to scan as to fault on, and the scan would fall in a pause.
+bool is_cheap_to_scan(Range range) {
+  constexpr Bytes kSamples = 64, kMostPointers = 4;
+  range = range.within(heap.range(heap.used(runtime::Half::scanned)));
+  if (range.empty() || runtime::heap_has_guard_pages) return false;
+  Bytes pointers = 0;
+  for (Bytes sample = 0; sample < kSamples; ++sample) {
+    // The place in the page varies too, so that no field of an array's elements is passed over.
+    const Address page = (range.begin + range.size() / kSamples * sample).down(kPageBytes);
+    pointers += heap.contains(Address((page + sample * sizeof(Word)).load())) ? 1 : 0;
+  }
+  return pointers <= kMostPointers;
+}
+
 }  // namespace
 
 void FaultWatch::exempt_if_rewritten(BlockSpan object, Instant now) {
   const Range range = heap.range(object);
   if (cards::exempt_bytes() + range.size() > kMostExempt || cards::harvest_longest_stretch(object) < kLeastStretch)
     return;
+  if (!is_cheap_to_scan(range)) return;
   if (exempt_.empty()) exempt_until_ = now + kExemption;
   exempt_.push_back(range);
   cards::exempt(exempt_.span());
@@ -49,7 +65,7 @@ Duration FaultWatch::look() {
   const Instant now = platform::now();
   if (now < last_look_ + period / 2) return period;
   const Duration since = now - std::exchange(last_look_, now);
-  if (!exempt_.empty() && now >= exempt_until_) {
+  if (!exempt_.empty() && (now >= exempt_until_ || !std::ranges::all_of(exempt_.span(), is_cheap_to_scan))) {
     exempt_.clear();
     cards::exempt({});
   }

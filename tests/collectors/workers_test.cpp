@@ -93,10 +93,13 @@ TEST(Workers, ShareTheHarvestOfALargeHeapAndMissNoPage) {
   }
 }
 
-TEST(FaultStorms, AnArrayThatIsRewrittenAgainAndAgainIsLeftUnprotectedAndStillScanned) {
-  if (passes_alone("young_size=4m,min_heap=1g")) return;
-  constexpr std::size_t kPerPage = kPageBytes / sizeof(Tree*), kPages = 64_MiB / kPageBytes;
+constexpr std::size_t kArrayPages = 64_MiB / kPageBytes;
+
+/// Rewrites each page of an array of `filler` between young collections, and gives the faults of the last round.
+long faults_of_rewriting(Tree* filler) {
+  constexpr std::size_t kPerPage = kPageBytes / sizeof(Tree*), kPages = kArrayPages;
   Tree** array = gc_new_array<Tree*>(kPages * kPerPage);
+  std::fill_n(array, kPages * kPerPage, filler);
   const auto faults = [] {
     rusage usage{};
     getrusage(RUSAGE_THREAD, &usage);
@@ -109,9 +112,19 @@ TEST(FaultStorms, AnArrayThatIsRewrittenAgainAndAgainIsLeftUnprotectedAndStillSc
     in_last_round = faults() - before;
     array[kPages / 2 * kPerPage] = gc_new<Tree>(nullptr, nullptr, round);
     provoke(&statistics::young_collections, 2);
-    ASSERT_EQ(array[kPages / 2 * kPerPage]->value, round);
+    EXPECT_EQ(array[kPages / 2 * kPerPage]->value, round);
   }
-  EXPECT_LT(in_last_round, kPages / 16);
+  return in_last_round;
+}
+
+TEST(FaultStorms, AnArrayThatIsRewrittenAgainAndAgainIsLeftUnprotectedAndStillScanned) {
+  if (passes_alone("young_size=4m,min_heap=1g")) return;
+  EXPECT_LT(faults_of_rewriting(nullptr), kArrayPages / 16);
+}
+
+TEST(FaultStorms, AnArrayFullOfPointersStaysProtectedSoThatPausesStayShort) {
+  if (passes_alone("young_size=4m,min_heap=1g")) return;
+  EXPECT_GT(faults_of_rewriting(gc_new<Tree>()), kArrayPages / 2);
 }
 
 }  // namespace
