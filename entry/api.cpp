@@ -60,7 +60,8 @@ void* gleaner_allocate_aligned(type_info* type, std::size_t bytes, std::size_t a
   const runtime::Type* registered = runtime::type_of(*type);
   void* object = registered != nullptr ? runtime::allocate_collected(*registered, bytes, alignment).as() : nullptr;
   // Only small objects come here seldom enough, and it is they that form long chains.
-  if (bytes <= runtime::blacklist::kLargestSlot && alignment <= smallest_slot) platform::wipe_stale_words();
+  constexpr Bytes kLargestWipedFor = 512;
+  if (bytes <= kLargestWipedFor && alignment <= smallest_slot) platform::wipe_stale_words();
   return object;
 }
 
@@ -162,9 +163,8 @@ void gleaner_free(const volatile void* object) noexcept {
   const bool destroyed =
       slot.in_use() && runtime::type_of(slot).destroy != nullptr && (slot.trailer() == 0 || slot.is_spent());
   const Address start = destroyed ? slot.address : Address::of(object);
-  if (slot.in_use() && slot.address == start) entry::cancel_finalizer(slot);
-  runtime::free_by_hand(start,
-                        slot.in_use() && runtime::type_of(slot).has(detail::self_arming) ? "delete" : "gleaner_free");
+  entry::free_with_finalizer(
+      start, slot.in_use() && runtime::type_of(slot).has(detail::self_arming) ? "delete" : "gleaner_free");
 }
 
 gleaner_weak gleaner_weak_make(const volatile void* target) noexcept {

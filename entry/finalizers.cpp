@@ -2,7 +2,7 @@
 
 #include "gleaner/allocate.hpp"
 #include "platform/library_pin.hpp"
-#include "runtime/allocation/allocation.hpp"
+#include "runtime/allocation/explicit_blocks.hpp"
 #include "runtime/references/references.hpp"
 
 namespace gleaner::entry {
@@ -94,6 +94,12 @@ constinit Finalizers finalizers;
 
 void cancel_finalizer(const Slot& object) {
   if (const Finalizer* finalizer = finalizers.take(object)) detail::gleaner_arm(finalizer, 0);
+}
+
+void free_with_finalizer(Address address, const char* call) {
+  const Slot slot = runtime::heap.find(address);
+  if (slot.in_use() && slot.address == address && !runtime::type_of(slot).is_explicit()) cancel_finalizer(slot);
+  runtime::free_by_hand(address, call);
 }
 
 void move_finalizer(const Slot& from, Address to) {

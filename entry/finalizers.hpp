@@ -10,6 +10,8 @@ namespace gleaner::entry {
 
 /// The object is about to be freed by hand. Call these outside any NoStop.
 void cancel_finalizer(const runtime::Slot& object);
+/// Frees the object or block that starts at `address`, as runtime::free_by_hand() does, and cancels its finalizer.
+void free_with_finalizer(Address address, const char* call);
 /// The block at `to` takes the place of `from`.
 void move_finalizer(const runtime::Slot& from, Address to);
 

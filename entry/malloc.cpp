@@ -125,12 +125,7 @@ bool may_be_foreign(void* block, const char* call) {
 
 [[gnu::noinline]] void free_slowly(void* block) {
   if (runtime::gate.attention != 0) attend();
-  if (heap.contains(Address::of(block))) {
-    const runtime::Slot slot = heap.find(Address::of(block));
-    if (slot.in_use() && slot.address == Address::of(block) && !runtime::type_of(slot).is_explicit())
-      entry::cancel_finalizer(slot);
-    return runtime::free_by_hand(Address::of(block), "free");
-  }
+  if (heap.contains(Address::of(block))) return entry::free_with_finalizer(Address::of(block), "free");
   if (block == nullptr) return;
   const int saved_errno = errno;
   if (may_be_foreign(block, "free")) next_definition<void(void*)>("free")(block);
