@@ -14,8 +14,13 @@ constexpr Bytes kRowBytes = kBlockBytes / 4;
 constexpr unsigned kRowBits = 12;
 alignas(64) constinit std::array<Row, 1U << kRowBits> rows{};
 
+/// The last epoch in which an entry was added for any block that hashes here, plus two. Allocators ask about each block
+/// that they take, and this table is small enough to be in the cache.
+constinit std::array<std::atomic<std::uint8_t>, 1U << kRowBits> hints{};
+
 /// The exponents of floating-point noise give many of its addresses the same middle bits, so the hash must mix them.
-Row& row_of(Address address) { return rows[address.value() / kRowBytes * 0x9e3779b97f4a7c15 >> (64 - kRowBits)]; }
+std::size_t hash(Word number) { return number * 0x9e3779b97f4a7c15 >> (64 - kRowBits); }
+Row& row_of(Address address) { return rows[hash(address.value() / kRowBytes)]; }
 
 /// A trace ends by beginning a new epoch, so those of the last epoch are current too.
 bool is_current(Word entry) {
@@ -38,6 +43,7 @@ void for_each_in(Range range, Visit visit) {
 void add(Address address) {
   if (is_far_off(address)) return;
   const Bytes offset = address - heap.base;
+  hints[hash(heap.block_at(address))].store(static_cast<std::uint8_t>(sweep_epoch + 2), std::memory_order_relaxed);
   Row& row = row_of(address);
   auto* place = std::ranges::find_if(row, [&](const std::atomic<Word>& each) {
     const Word entry = each.load(std::memory_order_relaxed);
@@ -64,6 +70,7 @@ void for_each_new(FunctionRef<void(Address)> visit) {
 }
 
 bool has_any(BlockIndex block) {
+  if (static_cast<std::uint8_t>(sweep_epoch + 2 - hints[hash(block)].load(std::memory_order_relaxed)) > 1) return false;
   bool any = false;
   for_each_in(Range::sized(heap.start_of(block), kBlockBytes), [&](Address) { any = true; });
   return any;

@@ -1,4 +1,5 @@
-// Addresses of free slots that some word already points at, which small collected objects are not given.
+// Addresses of free slots that some word already points at, which new collected objects avoid. Large objects, which
+// take whole blocks, go wherever there is room.
 //
 // Such a word is noise or a stale copy. It would keep whatever came to lie there, and with a node of a queue it would
 // keep every later node too. The list is only a hint, so all accesses are relaxed, and an entry may be overwritten.
@@ -8,12 +9,11 @@
 
 namespace gleaner::runtime::blacklist {
 
-/// Larger slots are used whatever points at them, or a few words could take up most of a block.
-inline constexpr Bytes kLargestSlot = 512;
+/// Noise falls all over the heap's range, and the heap will not soon grow by more than this.
+inline constexpr Bytes kReach = 1_GiB;
 
-/// Noise falls all over the heap's range, and the heap will not soon grow into most of that.
 inline bool is_far_off(Address address) {
-  return address >= heap.start_of(heap.used(heap.half_of(address)).end) + 1_GiB;
+  return address >= heap.start_of(heap.used(heap.half_of(address)).end) + kReach;
 }
 
 /// For markers: a word points at `address`, where no object is. The entry outlasts the next whole-heap trace.

@@ -101,6 +101,33 @@ TEST(Noise, NewObjectsAvoidTheSlotsThatItPointsAt) {
   keep_alive(kept);
 }
 
+TEST(Noise, ArraysAvoidTheBlocksThatAStalePointerLeadsInto) {
+  if (passes_alone("min_heap=1g,young_size=512m")) return;
+  static volatile Word stale;
+  constexpr Bytes kSize = 16'000;
+  stale = Address::of(gc_new<Link>()).value() + 8_MiB + 1000;
+  collect_fully();
+  Word highest = 0;
+  for (Bytes made = 0; made < 20_MiB; made += kSize) {
+    const Word address = Address::of(gc_new_array<Link*>(kSize / sizeof(Word))).value();
+    ASSERT_GE(stale - address, kSize);
+    highest = std::max(highest, address);
+  }
+  EXPECT_GT(highest, stale) << "the heap did not grow there";
+}
+
+TEST(Noise, DanglingPointersAllOverTheHeapDoNotUseItUp) {
+  if (passes_alone("max_heap=64m")) return;
+  static std::array<Link** volatile, 3000> table;
+  for (auto& array : table) array = gc_new_array<Link*>(2000);
+  collect_fully();  // What is deleted during a cycle stays for as long as anything points at it.
+  for (auto& array : table) gc_delete(array);
+  collect_fully();
+  std::vector<Link**> arrays(table.size());
+  for (Link**& array : arrays) ASSERT_NO_THROW(array = gc_new_array<Link*>(2000));
+  keep_alive(arrays.data());
+}
+
 TEST(Noise, TheHeapGrowsAroundWhatUnalignedWordsPointAt) {
   if (passes_alone("min_heap=1g,young_size=512m")) return;
   constexpr std::size_t kWords = 100;
