@@ -15,10 +15,7 @@ void scan_selected(Tracer& tracer, const Slots& slots, unsigned first, std::uint
       if (own.has(BlockDescriptor::kScanned)) tracer.scan_in_pieces(slot.range(), own.has(BlockDescriptor::kUnaligned));
     });
   } else if (descriptor.has(BlockDescriptor::kScanned)) {
-    platform::for_each_bit_run(selected, [&](unsigned index, unsigned count) {
-      tracer.scan(Range::sized(slots[first + index].address, count * slots.size),
-                  descriptor.has(BlockDescriptor::kUnaligned));
-    });
+    tracer.scan(slots, first, selected);
   }
 }
 

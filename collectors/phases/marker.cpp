@@ -78,7 +78,7 @@ void Marker::work(unsigned worker, const Job& job, std::size_t tasks, Task task)
   for (std::size_t index = 0; (index = next_task_.fetch_add(1, std::memory_order_relaxed)) < tasks;) {
     task(own, index);
     // Following now and then keeps the stack short.
-    const bool deep = job.follow && own.stack_.size() > 16 * Tracer::kBatchWords;
+    const bool deep = job.follow && own.stack_.size() > 16 * Tracer::kBatchOffsets;
     if ((deep && !own.follow(job.limit)) || stopped_ || (index % 8 == 7 && job.limit.reached())) return stop();
   }
   own.flush();
@@ -146,7 +146,7 @@ void Marker::reset() {
   for (Tracer* each : std::span(tracers_.data(), tracer_count_)) {
     each->stack_.reset();
     each->narrowness_ = 0;
-    each->count_ = 0;
+    each->forget_gathered();
   }
   large_.reset();
   has_large_ = false;

@@ -39,6 +39,13 @@ inline bool tagged_word_counts(Address where, Address target) {
   return !slot || ((aligned || target - slot.address < kNearStart) && !(large_malloc && slot.is_spent()));
 }
 
+/// Gives what the word at any byte offset points at in the heap, with or without a tag, or else null.
+inline Address unaligned_pointer_at(Address where) {
+  const Word word = where.load();
+  const Address target(word & runtime::kAddressMask);
+  return heap.contains(target) && (word == target.value() || tagged_word_counts(where, target)) ? target : Address();
+}
+
 /// Calls `visit(where, target)` for each word of `range`, at any byte offset, that points into the heap, with or
 /// without a tag. It searches for the sixth byte of a heap address. Reads whole, aligned 64-byte lines.
 template <class Visit>
@@ -55,9 +62,7 @@ inline void for_each_unaligned_pointer(Range range, Visit visit) {
     if (high.value != low.value) found |= high.find(line.as<std::uint8_t>(), count);
     for (found &= inside; found != 0; found &= found - 1) {
       const Address where = line + static_cast<Bytes>(std::countr_zero(found)) - kTagByte;
-      const Word word = where.load();
-      const Address target(word & runtime::kAddressMask);
-      if (all.contains(target) && (word == target.value() || tagged_word_counts(where, target))) visit(where, target);
+      if (const Address target = unaligned_pointer_at(where)) visit(where, target);
     }
   }
 }

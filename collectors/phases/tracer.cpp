@@ -1,171 +1,238 @@
 // The half of the tracer that gathers words from objects and roots, and that keeps the mark stack.
 #include "collectors/phases/marker.hpp"
-#include "collectors/phases/slot_lookup.hpp"
-#include "platform/x86_64/word_filter_avx2.hpp"
 
 namespace gleaner::collectors {
 namespace {
 
 using platform::Locked;
 
-/// Copies the words of `range` to `next`, and gives the end of the copy.
-[[gnu::always_inline]] inline Word* copy_words(Range range, Word* next) {
-  const Bytes size = range.size();
-  const auto copy = [&](Bytes at, Bytes length) {
-    std::memcpy(reinterpret_cast<char*>(next) + at, (range.begin + at).as(), length);
-  };
-  if (size - 16 <= 16) [[likely]] {
-    copy(0, 16);
-    copy(size - 16, 16);
-  } else if (size - 32 <= 64) {
-    for (const Bytes at : {0, 32, 64}) copy(std::min(at, size - 32), 32);
-  } else {
-    copy(0, size);
-  }
-  return next + size / sizeof(Word);
+/// The processor's own prefetching starts anew in each page, and rests while pointers are looked up.
+constexpr Bytes kPrefetchAhead = 2_KiB;
+
+/// The byte tests let through the part of each half of the heap that is in use, or within the blacklist's reach. One
+/// test serves for both halves if they differ in one bit, which it ignores. Otherwise it lets everything through. A
+/// pointer to a part that the heap grows into later is written later, and so it is another scan's to find.
+LineTest test_for(Word mask) {
+  constexpr unsigned kShift = 8 * (kTagByte - 1);
+  const Bytes half = heap.size / 2;
+  const auto used = [](runtime::Half each) { return heap.range(heap.used(each)).size(); };
+  const Bytes reach =
+      std::max(used(runtime::Half::scanned), used(runtime::Half::pointer_free)) + runtime::blacklist::kReach;
+  const Word first = heap.base.value() >> kShift;
+  const Word most = ((heap.base + reach).value() >> kShift) - first;
+  const bool folds = std::has_single_bit(half) && most < half >> kShift;
+  const std::uint8_t tag = tag_byte_of(heap.base);
+  return {{mask, heap.base.value(), heap.size},
+          {tag, 0xff, static_cast<std::uint8_t>(tag_byte_of(heap.range().end - 1) - tag)},
+          {static_cast<std::uint8_t>(first), static_cast<std::uint8_t>(folds ? ~(half >> kShift) : 0),
+           static_cast<std::uint8_t>(most)}};
 }
 
-/// Copies the possible pointers at any byte offset of `range` to `next`, and gives the end of the copy.
-[[gnu::always_inline]] inline Word* copy_unaligned(Range range, Word* next) {
-  const Bytes lead = lead_in();
-  for_each_unaligned_pointer(range, [&](Address, Address target) {
-    *next++ = target.value();
-    if (lead != 0) *next++ = target.value() + lead;
-  });
-  return next;
+/// `words` is aligned and not empty, and there is room for its lines.
+void append(Lines& lines, Range words) {
+  constexpr Word kWanted = Word{0xff} << Lines::kWantedShift;
+  const std::size_t first = lines.count;
+  std::size_t end = first;
+  for (Address line = words.begin.down(kLineBytes); line < words.end; line += kLineBytes, ++end) {
+    __builtin_prefetch((line + kPrefetchAhead).as());
+    lines.pieces[end] = line.value() | kWanted;
+  }
+  lines.pieces[first] &= kWanted << words.begin.value() % kLineBytes / sizeof(Word) | ~kWanted;
+  lines.pieces[end - 1] &= ~Word{0} >> -words.end.value() % kLineBytes / sizeof(Word);
+  lines.count = end;
 }
 
 }  // namespace
 
-inline Word* Tracer::make_room(Word* next) {
-  if (next < &words_[kBatchWords]) [[likely]] {
-    return next;
-  }
-  count_ = static_cast<std::size_t>(next - words_.data());
-  claim_gathered();
-  return words_.data();
+void Tracer::gather_unaligned(Address target) {
+  mark(target);
+  if (lead_in() != 0) mark(target + lead_in());
 }
 
-void Tracer::gather(Item object) {
-  const Range range = range_of(object);
-  Word* next = &words_[count_];
-  const bool unaligned = (object & kUnalignedItem) != 0 && marker_.purpose_ != Purpose::disown;
-  count_ = static_cast<std::size_t>(make_room(unaligned ? copy_unaligned(range, next) : copy_words(range, next)) -
-                                    words_.data());
-}
-
-/// The sizes of malloc blocks vary too much to branch on, and a search of each for packed pointers would be all
-/// overhead. So they are filtered a line at a time, and searched only if the heap's sixth byte turns up at an odd
-/// place.
-GLEANER_WORD_VECTORS void Tracer::claim_from_mixed(std::span<const Item> objects) {
-  constexpr unsigned kMisplaced = ~(0x01010101U << kTagByte);
-  const platform::WordFilter filter(address_mask(marker_.purpose_), heap.range());
-  const std::uint8_t tag = tag_byte_of(heap.base);
-  Word* kept = offsets_.data();
-  std::uint64_t others = 0;
-  for (std::size_t index = 0; index < objects.size(); ++index) {
-    const Range object = range_of(objects[index]);
-    if (object.size() > kLongestFiltered) [[unlikely]] {
-      others |= std::uint64_t{1} << index;
-      continue;
+void Tracer::gather_suspect(const Suspect& suspect, Range bounds) {
+  platform::for_each_bit(suspect.tags, [&](unsigned index) {
+    const Range word = Range::sized(suspect.line + index - kTagByte, sizeof(Word));
+    Range source = bounds;
+    if (bounds.empty()) {
+      const Slot slot = heap.find(suspect.line + index);
+      if (slot && heap.descriptor(slot.block).has(BlockDescriptor::kUnaligned)) source = slot.range();
     }
-    unsigned tags = 0;
-    kept = filter.keep_all(object, kept, tag, tags);
-    others |= std::uint64_t{(tags & kMisplaced) != 0} << index;
-  }
-  claim({offsets_.data(), kept});
-  platform::for_each_bit(others, [&](unsigned index) { gather(objects[index]); });
+    if (word.within(source) != word) return;
+    if (const Address target = unaligned_pointer_at(word.begin)) gather_unaligned(target);
+  });
 }
 
-void Tracer::gather(std::span<const Item> objects) {
-  Word kinds = 0;
-  for (const Item item : objects) kinds |= item;
-  if ((kinds & kUnalignedItem) == 0) {
-    Word* next = &words_[count_];
-    for (const Item item : objects) next = make_room(copy_words(range_of(item), next));
-    count_ = static_cast<std::size_t>(next - words_.data());
-  } else if (has_vectors_ && lead_in() == 0 && tag_byte_of(heap.base) == tag_byte_of(heap.range().end - 1)) {
-    claim_from_mixed(objects);
-  } else {
-    for (const Item item : objects) gather(item);
+void Tracer::gather(Lines& lines, Range bounds) {
+  if (lines.count == 0) return void(lines.unaligned = false);
+  lines.unaligned &= marker_.purpose_ != Purpose::disown;
+  // Long stretches of unaligned memory may be noise, so their tagged words are left to tagged_word_counts().
+  const Word mask = lines.unaligned && !bounds.empty() ? ~Word{0} : address_mask(marker_.purpose_);
+  Bytes* const first = &offsets_[count_];
+  TracerLoops::Filtered filtered = loops_.filter(lines, test_for(mask), first, suspects_.data());
+  if (under_valgrind_) [[unlikely]] {
+    // These come from uninitialised memory without a branch, so Memcheck would distrust all that follows from them.
+    platform::valgrind::declare_defined(&filtered, sizeof filtered);
+    platform::valgrind::declare_defined(suspects_.data(), sizeof suspects_);
   }
+  if (const Bytes lead = lead_in(); lead != 0 && lines.unaligned) {
+    for (const Bytes offset : std::span(first, filtered.offsets_end))
+      *filtered.offsets_end++ = std::min(offset + lead, heap.size - 1);
+  }
+  lines.count = 0;
+  lines.unaligned = false;
+  count_ = static_cast<std::size_t>(filtered.offsets_end - offsets_.data());
+  if (count_ >= kBatchOffsets) claim_gathered();
+  for (const Suspect& suspect : std::span(suspects_.data(), filtered.suspects_end)) gather_suspect(suspect, bounds);
 }
+
+void Tracer::gather(Batch& batch) {
+  const std::span<const Item> uncut(batch.uncut.data(), std::exchange(batch.uncut_count, 0));
+  if (!batch.is_tiny) {
+    gather(batch.lines);
+    for (const Item object : uncut) scan(range_of(object), (object & kUnalignedItem) != 0);
+    return;
+  }
+  static_assert(kTiny == 2 * detail::smallest_slot);
+  const Address start = Address::of(packed_.data());
+  Address end = start;
+  for (const Item object : uncut) {
+    const Range from = range_of(object);
+    for (const Bytes at : {Bytes{0}, from.size() - kTiny / 2})
+      std::memcpy((end + at).as(), (from.begin + at).as(), kTiny / 2);
+    end += from.size();
+  }
+  scan({start, end}, false);
+}
+
+void Tracer::forget_gathered() { count_ = queued_.count = 0; }
 
 void Tracer::scan_in_pieces(Range range, bool unaligned) { marker_.add_large({range, unaligned}); }
 
 void Tracer::scan(Range range, bool unaligned) {
-  unaligned &= marker_.purpose_ != Purpose::disown;
-  // The processor's own prefetching starts anew in each page, and rests while the words are looked up.
-  constexpr Bytes kPiece = 1_KiB, kAhead = 2 * kPiece;
-  for (Address at = range.begin; at < range.end; at += kPiece) {
-    const Range piece{at, std::min(range.end, at + kPiece + (unaligned ? sizeof(Word) - 1 : 0))};
-    for (Address line = piece.begin; line < piece.end; line += 64) __builtin_prefetch((line + kAhead).as());
-    Word* next = &words_[count_];
-    next = make_room(unaligned ? copy_unaligned(piece, next) : copy_words(piece, next));
-    count_ = static_cast<std::size_t>(next - words_.data());
+  constexpr Bytes kPiece = 2_KiB;
+  if (range.size() < sizeof(Word)) return;
+  const Range words{range.begin.up(sizeof(Word)), range.end.down(sizeof(Word))};
+  unaligned = (unaligned || words.begin != range.begin) && marker_.purpose_ != Purpose::disown;
+  for (Address at = words.begin; at < words.end; at += kPiece) {
+    append(streamed_, Range::sized(at, kPiece).within(words));
+    streamed_.unaligned = unaligned;
+    gather(streamed_, range);
   }
+  if (!unaligned || words == range) return;
+  // These have the pointers whose tag bytes lie outside the whole words.
+  for (const Address edge : {words.begin, words.end}) {
+    for_each_unaligned_pointer(Range{edge - sizeof(Word), edge + sizeof(Word)}.within(range),
+                               [&](Address, Address target) { gather_unaligned(target); });
+  }
+}
+
+void Tracer::queue(Range stretch, bool unaligned) {
+  constexpr Bytes kLongest = 1_KiB;
+  constexpr std::size_t kEnoughLines = 64;
+  if (stretch.size() > kLongest) return scan(stretch, unaligned);
+  if (queued_.unaligned != unaligned) gather(queued_);
+  append(queued_, stretch);
+  queued_.unaligned = unaligned;
+  if (queued_.count >= kEnoughLines) gather(queued_);
+}
+
+void Tracer::scan(const Slots& slots, unsigned first, std::uint64_t selected) {
+  constexpr Bytes kSmall = 256;
+  constexpr int kLongRun = 6;
+  const BlockDescriptor descriptor = heap.descriptor(slots.block);
+  if (slots.size > kSmall || std::popcount(selected & ~(selected << 1)) * kLongRun <= std::popcount(selected)) {
+    return platform::for_each_bit_run(selected, [&](unsigned index, unsigned count) {
+      queue(Range::sized(slots[first + index].address, count * slots.size),
+            descriptor.has(BlockDescriptor::kUnaligned));
+    });
+  }
+  // Short runs have lengths that no branch predictor could guess, so these objects go one by one.
+  std::array<Item, 64 + kLoopSlack> objects;
+  std::size_t count = 0;
+  const Item start = item_for(slots[first].address.value(), slots.size, descriptor.flags | BlockDescriptor::kScanned);
+  platform::for_each_bit(selected, [&](unsigned index) { objects[count++] = start + index * slots.size; });
+  // The lines that are waiting were prefetched a step ago.
+  gather(queued_);
+  loops_.cut({objects.data(), count}, queued_);
 }
 
 void Tracer::scan(Pages pages, Selection selection) {
-  constexpr Bytes kSmall = 96;
   const BlockDescriptor descriptor = heap.descriptor(pages.block);
+  const bool unaligned = descriptor.has(BlockDescriptor::kUnaligned);
+  if (!descriptor.has(BlockDescriptor::kSmall))
+    return for_each_stretch(pages, selection, [&](Range stretch) { scan(stretch, unaligned); });
+  if (pages.cards != kAllCards)
+    return for_each_stretch(pages, selection, [&](Range stretch) { queue(stretch, unaligned); });
   const Slots slots = heap.slots_of(pages.block);
-  if (pages.cards != kAllCards || descriptor.has(BlockDescriptor::kUnaligned) || slots.size > kSmall) {
-    return for_each_stretch(pages, selection,
-                            [&](Range stretch) { scan(stretch, descriptor.has(BlockDescriptor::kUnaligned)); });
-  }
-  // Stretches of small objects have lengths that no branch predictor could guess, so these go one by one.
-  Word* next = &words_[count_];
-  for (unsigned at = 0; at < slots.count; at += 64) {
-    const Address first = slots[at].address;
-    for (std::uint64_t rest = selection.find(slots.state + at, slots.count - at); rest != 0; rest &= rest - 1) {
-      const Address object = first + static_cast<Bytes>(__builtin_ctzll(rest)) * slots.size;
-      __builtin_prefetch((object + 2_KiB).as());
-      next = copy_words(Range::sized(object, slots.size), next);
-    }
-    next = make_room(next);
-  }
-  count_ = static_cast<std::size_t>(next - words_.data());
+  for (unsigned at = 0; at < slots.count; at += 64) scan(slots, at, selection.find(slots.state + at, slots.count - at));
 }
 
 bool Tracer::flush() {
+  gather(queued_);
   while (count_ != 0 || !attached_.empty()) {
     claim_gathered();
-    while (!attached_.empty() && count_ < kBatchWords) mark(attached_.pop_back());
+    while (!attached_.empty()) mark(attached_.pop_back());
   }
   return (std::exchange(seen_, 0) & slot_state::kYoung) != 0;
 }
 
+void Tracer::fill(Batch& batch) {
+  stack_.reserve(stack_.size() + kLoopSlack);
+  const std::span<Item> objects = stack_.span().last(std::min(stack_.size(), kBatchObjects));
+  stack_.set_end(objects.data());
+  // A size counts as one less, so that the union is small only if each is at most kTiny, and aligned.
+  Word sizes = 0;
+  for (const Item object : objects) sizes |= (object >> kItemSizeShift) - 1;
+  batch.is_tiny = sizes < kTiny;
+  if (batch.is_tiny) {
+    Item* next = batch.uncut.data();
+    for (const Item object : objects) {
+      *next++ = object;
+      __builtin_prefetch(range_of(object).begin.as());
+      __builtin_prefetch((range_of(object).end - 1).as());
+    }
+    batch.uncut_count = objects.size();
+  } else {
+    // lead_in() holds for unaligned objects alone, so the others must not share their lines' flag.
+    const auto is_unaligned = [](Item object) { return (object & kUnalignedItem) != 0; };
+    std::size_t count = objects.size();
+    if (lead_in() != 0 && std::ranges::any_of(objects, is_unaligned)) {
+      for (const Item object : std::span(std::partition(objects.begin(), objects.end(), is_unaligned), objects.end()))
+        batch.uncut[batch.uncut_count++] = object;
+      count -= batch.uncut_count;
+    }
+    platform::for_each_bit(loops_.cut(objects.first(count), batch.lines), [&](unsigned index) {
+      batch.uncut[batch.uncut_count++] = objects[index];
+      for (Bytes at = 0; at < Lines::kMostPerObject * kLineBytes; at += kLineBytes)
+        __builtin_prefetch((range_of(objects[index]).begin + at).as());
+    });
+  }
+  scanned_ += objects.size();
+  narrowness_ -= std::ssize(objects);
+}
+
 bool Tracer::follow(const Limit& limit) {
-  std::array<std::array<Item, kBatchObjects>, 2> batches;
-  std::span<Item> ready;
+  Batch* ready = batches_.data();
+  Batch* upcoming = ready + 1;
   flush();
-  for (unsigned round = 1; !ready.empty() || !stack_.empty(); ++round) {
+  for (unsigned round = 1; !ready->empty() || !stack_.empty(); ++round) {
     if (round % 16 == 0 && (marker_.stopped_.load(std::memory_order_relaxed) || limit.reached())) {
-      stack_.append(ready);
+      gather(*ready);
+      flush();
       return false;
     }
-    if (ready.empty() && stack_.size() < kNarrow && marker_.purpose_ == Purpose::mark) follow_narrowly();
+    if (ready->empty() && stack_.size() < kNarrow && marker_.purpose_ == Purpose::mark) follow_narrowly();
     if (stack_.size() >= kNarrow) {
       recruit_if_worthwhile();
       if (marker_.idle_workers_.load(std::memory_order_relaxed) != 0) share();
     }
 
-    std::span<Item> upcoming(batches[round % 2].data(), std::min(stack_.size(), kBatchObjects));
-    Item* taken = stack_.end() - upcoming.size();
-    stack_.set_end(taken);
-    for (Item& item : upcoming) {
-      item = *taken++;
-      __builtin_prefetch(range_of(item).begin.as());
-      __builtin_prefetch((range_of(item).begin + std::min<Bytes>(range_of(item).size() - 1, 64)).as());
-    }
-    if (ready.empty() && stack_.empty()) std::swap(ready, upcoming);  // There is nothing to do while they are fetched.
-    gather(ready);
-    scanned_ += ready.size();
-    narrowness_ -= std::ssize(ready);
+    if (!stack_.empty()) fill(*upcoming);
+    if (ready->empty() && stack_.empty()) std::swap(ready, upcoming);  // There is nothing to do while they are fetched.
+    gather(*ready);
     claim_gathered();
     if (!attached_.empty()) flush();
-    ready = upcoming;
+    std::swap(ready, upcoming);
   }
   return true;
 }

@@ -1,9 +1,9 @@
 // One worker's part of a trace: a mark stack, and the loops that scan objects and claim what they point at.
 //
-// A tracer works in batches. It gathers the words of some objects, keeps those that point into the heap, looks up their
-// targets, and claims the targets that are unmarked. Meanwhile the next batch of objects is being prefetched. Only the
-// last step branches on what it finds, so the cache misses of a batch overlap. Two workers may claim the same object,
-// which is then scanned twice.
+// A tracer works in batches. It cuts some objects into cache lines, keeps the words that point into the heap, looks up
+// their targets, and claims the targets that are unmarked. Meanwhile the next batch of objects is being prefetched.
+// Only the last step branches on what it finds, so the cache misses of a batch overlap. Two workers may claim the same
+// object, which is then scanned twice.
 //
 // Work consists of plain address ranges, and the heap is never unmapped, so work may go stale without harm.
 #pragma once
@@ -11,10 +11,9 @@
 #include <array>
 #include <atomic>
 
-#include "collectors/phases/scan.hpp"
+#include "collectors/phases/tracer_loops.hpp"
 #include "platform/own_memory.hpp"
 #include "platform/x86_64/valgrind.hpp"
-#include "platform/x86_64/word_filter.hpp"
 
 namespace gleaner::collectors {
 
@@ -30,16 +29,6 @@ struct Limit {
   }
 };
 
-/// What a trace does to the objects that it finds. collectors/phases/unreached.hpp explains the last two.
-enum class Purpose : std::uint8_t {
-  /// Marks the unmarked.
-  mark,
-  /// Dooms the dead, and reports the marked objects that have been given the doomed bit so that they are watched.
-  doom,
-  /// Disowns malloc blocks, and the dead objects on the way to them. Only plain, aligned pointers count.
-  disown,
-};
-
 class Marker;
 
 /// One worker's part of a trace.
@@ -48,12 +37,14 @@ class alignas(64) Tracer {
   explicit Tracer(Marker& marker) : marker_(marker) {}
 
   void mark(Address target) {
-    if (count_ >= kBatchWords) flush();
-    if (heap.contains(target)) words_[count_++] = target.value();
+    if (heap.contains(target)) gather(target - heap.base);
   }
   /// Marks what the words of `range` point at.
   void scan(Range range, bool unaligned);
+  /// The same for objects in the heap, which may be read as late as the next flush().
   void scan(Pages pages, Selection selection);
+  /// `selected` has a bit for each of the 64 slots from `first` on. They may hold pointers.
+  void scan(const Slots& slots, unsigned first, std::uint64_t selected);
   /// Queues `range` to be scanned in pieces, so that the job keeps its limit however long the range is.
   void scan_in_pieces(Range range, bool unaligned);
   /// Claims what has been gathered, and says whether a young object was among it since the last call.
@@ -61,28 +52,42 @@ class alignas(64) Tracer {
 
  private:
   friend class Marker;
-  /// An object to scan, encoded as collectors/phases/slot_lookup.hpp describes.
-  using Item = Word;
   /// More objects than this overflow the queue of cache misses, and fewer do not pay for the loops.
-  static constexpr std::size_t kBatchObjects = 32, kNarrow = 4, kBatchWords = 512, kLongestPiece = detail::largest_slot;
+  static constexpr std::size_t kBatchObjects = 32, kNarrow = 4, kBatchOffsets = 512;
   /// The leader scans this many objects alone before it wakes the others.
   static constexpr std::size_t kRecruitAfter = 4096;
-  /// A longer malloc block is searched for pointers, since it mostly holds few.
-  static constexpr Bytes kLongestFiltered = 512;
+  static constexpr Bytes kTiny = 32;
 
-  /// Claims what has been gathered up to `next`, if that is a batch, and gives the place for the next word.
-  Word* make_room(Word* next);
-  /// Gathers the words of a batch of objects.
-  void gather(std::span<const Item> objects);
-  void gather(Item object);
-  GLEANER_WORD_VECTORS void claim_from_mixed(std::span<const Item> objects);
+  /// Objects that are being prefetched.
+  struct Batch {
+    Lines lines;
+    /// All are aligned and at most kTiny. Such objects are packed together, so that several share a line.
+    bool is_tiny = false;
+    /// Those that are tiny, or do not suit `lines`.
+    std::size_t uncut_count = 0;
+    std::array<Item, kBatchObjects> uncut;
+
+    [[nodiscard]] bool empty() const { return lines.count + uncut_count == 0; }
+  };
+
+  void gather(Bytes offset) {
+    offsets_[count_++] = offset;
+    if (count_ >= kBatchOffsets) claim_gathered();
+  }
+  /// Gathers the pointers of the lines, and empties them. They lie in `bounds`, or in small objects if that is empty.
+  void gather(Lines& lines, Range bounds = {});
+  void gather(Batch& batch);
+  void gather_unaligned(Address target);
+  void gather_suspect(const Suspect& suspect, Range bounds);
+  /// Adds a stretch of small objects to `queued_`.
+  void queue(Range stretch, bool unaligned);
+  /// Moves objects from the stack to an empty batch.
+  void fill(Batch& batch);
   void claim_gathered();
-  /// Claims the objects at these offsets into the heap. It may write three more offsets after the last.
-  void claim(std::span<Bytes> offsets);
   template <Purpose Aim>
-  void claim_offsets(std::span<const Bytes> all);
-  template <Purpose Aim>
-  GLEANER_WORD_VECTORS void claim_offsets_in_vectors(std::span<Bytes> all);
+  void claim(std::span<const Bytes> offsets);
+  /// Drops the work that is not on the stack.
+  void forget_gathered();
   void follow_narrowly();
   template <Purpose Aim>
   void claim_unusual(Bytes offset, BlockDescriptor descriptor);
@@ -93,9 +98,9 @@ class alignas(64) Tracer {
   bool steal_from(Tracer& victim);
 
   Marker& marker_;
-  const bool has_vectors_ = platform::has_word_vectors();
+  const TracerLoops& loops_ = loops_for(platform::best_vector_width());
   const bool under_valgrind_ = platform::valgrind::is_running();
-  /// The number of words in `words_`.
+  /// The length of `offsets_`, which is under kBatchOffsets between calls.
   std::size_t count_ = 0;
   /// The union of the states, and of the block flags, that the tracer has come across.
   SlotState seen_ = 0;
@@ -109,10 +114,14 @@ class alignas(64) Tracer {
   platform::OwnVector<Address> attached_;
   /// See Marker::report_attached().
   platform::OwnVector<Address> reported_;
-  /// The gathered words, whose targets are yet to be claimed. Every byte of a piece could start a pointer, and each
-  /// such pointer may add two words.
-  std::array<Word, kBatchWords + 2 * kLongestPiece + 2 * platform::kFilterSlack> words_;
-  std::array<Bytes, kBatchObjects * kLongestFiltered / sizeof(Word) + platform::kFilterSlack> offsets_;
+  /// These are the buffers of the steps, in their order.
+  std::array<Batch, 2> batches_;
+  alignas(kLineBytes) std::array<Word, kBatchObjects * kTiny / sizeof(Word)> packed_;
+  Lines queued_, streamed_;
+  std::array<Suspect, Lines::kMost> suspects_;
+  /// What the gathered pointers lead to, as offsets into the heap. Each word may add two: see lead_in().
+  std::array<Bytes, kBatchOffsets + 2 * Lines::kMost * kLineWords + kLoopSlack> offsets_;
+  Targets targets_;
 
   /// Other workers may steal the items in `steal_queue_`, which `steal_lock_` guards. `has_stealable_` is written under
   /// that lock, and lets a thief look without taking it.

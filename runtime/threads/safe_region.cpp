@@ -5,6 +5,7 @@
 #include "platform/own_memory.hpp"
 #include "platform/x86_64/context.hpp"
 #include "platform/x86_64/float_mode.hpp"
+#include "platform/x86_64/stale_words.hpp"
 #include "runtime/base/check.hpp"
 #include "runtime/base/cursors.hpp"
 #include "runtime/threads/pause_signals.hpp"
@@ -196,6 +197,7 @@ void run_as_collector(FunctionRef<void()> body) {
   } else {
     body();
   }
+  platform::wipe_registers();  // A trace leaves pointers in vector registers that the program may never use.
   own.is_collecting = false;
   open_gate();
 }

@@ -1,9 +1,14 @@
-# The marker has a vector path and a scalar one. glibc's tunable hides AVX2, so that any machine runs the second.
+# The marker's loops come in three widths. glibc's tunable hides the wider vectors, so that the narrower loops run too.
 
-gleaner_test_program(marker_tests SOURCES marker_test.cpp ${PROJECT_SOURCE_DIR}/platform/x86_64/word_filter.cpp
+gleaner_test_program(marker_tests SOURCES marker_test.cpp ${PROJECT_SOURCE_DIR}/platform/x86_64/vector_width.cpp
                      LIBRARIES gleaner)
-foreach(collector parallel cms)
-  gleaner_test(marker.scalar.${collector} COMMAND marker_tests
+function(marker_test width hidden collector)
+  gleaner_test(marker.${width}.${collector} COMMAND marker_tests
                OPTIONS collector=${collector},verify=on,collect_every=512k,workers=2)
-  set_property(TEST marker.scalar.${collector} APPEND PROPERTY ENVIRONMENT GLIBC_TUNABLES=glibc.cpu.hwcaps=-AVX2)
+  set_property(TEST marker.${width}.${collector} APPEND PROPERTY ENVIRONMENT GLIBC_TUNABLES=glibc.cpu.hwcaps=${hidden})
+endfunction()
+foreach(collector parallel cms)
+  marker_test(sse2 -AVX2 ${collector})
+  marker_test(avx2 -AVX512F ${collector})
+  marker_test(widest "" ${collector})
 endforeach()

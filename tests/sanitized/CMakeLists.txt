@@ -2,7 +2,7 @@
 
 set(patterns runtime/allocation/* runtime/base/cursors runtime/base/ledger runtime/base/stall runtime/heap/* runtime/references/*
              collectors/phases/marker collectors/phases/tracer* collectors/phases/workers platform/sync platform/own_memory
-             platform/x86_64/word_filter platform/arena)
+             platform/x86_64/vector_width platform/arena)
 list(TRANSFORM patterns REPLACE ".+" "${PROJECT_SOURCE_DIR}/\\0.cpp")
 file(GLOB parts CONFIGURE_DEPENDS ${patterns})
 # plain_threads.cpp stands in for these.

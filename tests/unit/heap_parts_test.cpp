@@ -9,7 +9,6 @@
 #include "gleaner/detail/abi.hpp"
 #include "platform/machine.hpp"
 #include "platform/x86_64/byte_vector.hpp"
-#include "platform/x86_64/word_filter.hpp"
 #include "runtime/base/block_bitmap.hpp"
 #include "runtime/heap/heap_map.hpp"
 
@@ -57,26 +56,6 @@ TEST(ByteVector, FillWritesExactlyItsBytes) {
     std::array<std::uint8_t, 128> bytes{};
     platform::fill_bytes(&bytes[7], 9, count);
     for (std::size_t at = 0; at < bytes.size(); ++at) ASSERT_EQ(bytes[at], at >= 7 && at < 7 + count ? 9 : 0) << count;
-  }
-}
-
-TEST(WordFilter, BothFormsKeepTheWordsInRange) {
-  std::mt19937_64 random(2);
-  const Range range = Range::sized(Address(Word{0x1d} << 40), 4096);
-  for (std::size_t count = 0; count < 300; ++count) {
-    std::vector<Word> words(count + platform::kFilterSlack, range.begin.value());
-    std::vector<Word> expected;
-    for (Word& word : std::span(words).first(count)) {
-      const Word near = range.begin.value() - 2048 + random() % 8192;
-      word = random() % 4 == 0 ? random() : near | random() << 48;
-      if (range.contains(Address(word & runtime::kAddressMask))) expected.push_back(near - range.begin.value());
-    }
-    for (const auto filter : {platform::filter_words,
-                              platform::has_word_vectors() ? platform::filter_words_avx2 : platform::filter_words}) {
-      std::vector<Word> kept = words;
-      kept.resize(filter(kept.data(), count, runtime::kAddressMask, range));
-      ASSERT_EQ(kept, expected);
-    }
   }
 }
 

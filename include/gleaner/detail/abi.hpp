@@ -53,6 +53,7 @@ enum type_flag : std::uint32_t {
   self_arming = 32,  // A `collected`, whose constructor writes the trailer.
   skips_destructor = 64,
   has_trailing = 128,  // An `array` that is one object, followed by elements of another type.
+  is_storage = 256,    // An `array` that belongs to a container, which constructs and destroys the elements.
 };
 
 /// The last word of a slot whose type has a destructor. Zero until construction ends and again once destruction begins.

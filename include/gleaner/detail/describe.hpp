@@ -124,6 +124,7 @@ constexpr type_info describe() {
       type.flags |= movable;
     }
   }
+  if (Shape == shape::storage) type.flags |= is_storage;
   if (std::is_same_v<T, soft_target>) type.flags |= soft_cell;
   if constexpr (Shape == shape::single) {
     constexpr std::size_t unit = alignof(T) > sizeof(trailer) ? alignof(T) : sizeof(trailer);
