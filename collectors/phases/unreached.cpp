@@ -100,13 +100,15 @@ void Unreached::doom_queue() {
 }
 
 bool Unreached::list_disowned(const Limit& limit) {
-  return for_each_block(BlockDescriptor::kExplicit, limit, [&](const Slots& slots, const SlotClass& slot_class) {
-    if (is_always_held(slot_class)) return;
+  constexpr std::uint8_t kMayLeadToBlocks = BlockDescriptor::kExplicit | BlockDescriptor::kScanned;
+  return for_each_block(kMayLeadToBlocks, limit, [&](const Slots& slots, const SlotClass& slot_class) {
+    const bool is_malloc = slot_class.type->is_explicit();
+    if (is_malloc ? is_always_held(slot_class) : !slot_class.type->has(detail::is_storage)) return;
     bool disowned = false;
     for (unsigned at = 0; at < slots.count; at += 64) {
       const std::uint64_t dead = slots.find(dead_after(trace_), at);
       if (dead == 0) continue;
-      unexplained_ |= (dead & ~slots.find(slot_state::kIsReclaimable, at)) != 0;
+      unexplained_ |= is_malloc && (dead & ~slots.find(slot_state::kIsReclaimable, at)) != 0;
       disowned |= find_disowned(slots, at, trace_) != 0;
     }
     if (disowned) dead_.add(slots.block);

@@ -3,7 +3,8 @@
 // 1. Dead objects with destructors to run, and all that they reach, are doomed: this sweep spares them.
 // 2. Those among them whose containers a thread still uses are marked after all: see dropped_owners.hpp.
 // 3. The malloc blocks that dead objects with skipped destructors lead to are disowned. Such a block is reclaimed as a
-//    collected object is: by this sweep, or by the first one that finds it unreachable.
+//    collected object is: by this sweep, or by the first one that finds it unreachable. A collected container's storage
+//    on the way is disowned too, so that the trace goes on from it if it outlives its owner.
 // 4. Any other malloc block that is neither reached nor doomed is an orphan, and may be held by a hidden pointer.
 //    Unless leaks are sought, it is marked, with all that it reaches. So cycles through containers die, and nothing
 //    that a live block holds does.

@@ -25,7 +25,7 @@ inline constexpr SlotState kCached = 1;
 inline constexpr SlotState kOld = 2;
 inline constexpr SlotState kYoung = 0x10;
 inline constexpr SlotState kAgeMask = 0x0f;
-/// This replaces the age or kOld if an object whose destructor was skipped held the slot. The slot is still usable.
+/// This replaces the age or kOld if an object whose destructor was skipped led to the slot. The slot is still usable.
 inline constexpr SlotState kDisowned = 0x0e;
 /// This replaces them once the object's destructor has been queued or run, or a destructor has freed it.
 inline constexpr SlotState kSpent = 0x0f;

@@ -17,16 +17,19 @@ bool YoungSweep::sweep_states(BlockIndex block, FreedBytes& freed) {
   // Doomed objects die at the next collection, so they take no survivor space and are promoted only as a last resort.
   const unsigned oldest_staying = std::min(tenuring_age_, slot_state::kOldestAge + 1);
   const ByteVector last_young_age = each(room_ > 0 ? static_cast<SlotState>(oldest_staying) : 0) - 2;
+  // Spent and disowned slots have no age. They stay young while there is room, since they are about to go. But a
+  // container's disowned storage may have a new owner.
+  const ByteVector ageless_stay = each(class_of(block).type->has(detail::is_storage) ? 0 : 0xff);
   platform::LaneCounter staying, promoting;
   const Counts counts = rewrite(slots, Trace::young, [&](ByteVector states, ByteVector is_kept, ByteVector is_doomed) {
     const ByteVector is_young = is_kept & slot_state::kIsYoung.matches(states);
     if (platform::lanes(is_young) == 0) return states;
-    // Spent and disowned slots have no age, and stay young for as long as there is room.
     const ByteVector has_age = ~slot_state::kIsReclaimable.matches(states);
     const ByteVector ages = states & each(slot_state::kAgeMask) & has_age;
     platform::for_each_bit(platform::lanes(is_young & ~is_doomed),
                            [&](unsigned lane) { by_age[static_cast<SlotState>(ages[lane])] += slots.size; });
-    const ByteVector stays = is_young & (is_doomed ? ages < slot_state::kOldestAge : ages <= last_young_age);
+    const ByteVector stays =
+        is_young & (is_doomed ? ages < slot_state::kOldestAge : (ages <= last_young_age) & (has_age | ageless_stay));
     staying.add(stays);
     promoting.add(is_young & ~stays);
     const ByteVector older = ((states & ~each(slot_state::kDoomed)) - has_age) | each(slot_state::kUnreached);

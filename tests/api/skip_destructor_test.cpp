@@ -57,29 +57,32 @@ TEST(SkippedDestructors, DoNotRunAndTheBlocksAreReclaimed) {
     for (int i = 0; i < 100; ++i) {
       Skipped* object = i % 2 == 0 ? gc_new<Skipped>() : gc_new_array<Skipped>(3) + 2;
       probes.emplace_back(object->lines.emplace_back(100, 'a').data());
-      object->collected_lines.emplace_back(100, 'b');
+      probes.emplace_back(object->collected_lines.emplace_back(100, 'b').data());
       object->buffer.resize(i % 10 == 0 ? 2_MiB : 10);
       probes.emplace_back(object->buffer.data());
     }
   });
   collect_fully();
-  EXPECT_EQ(std::ranges::count_if(probes, [](Probe probe) { return !probe; }), 200);
+  EXPECT_EQ(std::ranges::count_if(probes, [](Probe probe) { return !probe; }), 300);
   EXPECT_EQ(skipped_destructions, before);
 }
 
-// A stale word could make the vector's storage outlive its owner, which leaks the strings: see docs/api.md. So the one
-// collection here comes after the thread has ended.
-TEST(SkippedDestructors, BlocksBehindACollectedContainerAreReclaimedWithItsOwner) {
-  if (passes_alone("min_heap=1g,young_size=512m")) return;
-  std::vector<Probe> probes;
+TEST(SkippedDestructors, BlocksBehindACollectedContainerGoWhenItOutlivesItsOwner) {
+  static const std::string* volatile storage;
+  Probe text;
+  weak<Skipped> owner;
   leaving_no_trace([&] {
-    for (int i = 0; i < 100; ++i) {
-      Skipped* object = i % 2 == 0 ? gc_new<Skipped>() : gc_new_array<Skipped>(3) + 2;
-      probes.emplace_back(object->collected_lines.emplace_back(100, 'b').data());
-    }
+    auto* object = gc_new<Skipped>();
+    owner = object;
+    text = object->collected_lines.emplace_back(100, 'b').data();
+    storage = object->collected_lines.data();
+    object->buffer.resize(10);
   });
+  for (int round = 0; round < 2; ++round) collect_and_reuse();
+  EXPECT_FALSE(owner);
+  leaving_no_trace([] { EXPECT_EQ(*std::exchange(storage, nullptr), std::string(100, 'b')); });
   collect_fully();
-  EXPECT_EQ(std::ranges::count_if(probes, [](Probe probe) { return !probe; }), 100);
+  EXPECT_FALSE(text);
 }
 
 TEST(SkippedDestructors, StillRunForGcDelete) {
