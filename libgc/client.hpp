@@ -72,8 +72,10 @@ class Client {
   std::array<Layout, kMostKinds> layouts_{};
   Relaxed<bool> has_custom_kinds_;
 
-  /// `tables_lock` guards the first, and the collector lock the second. The third is what GLEANER_OPTIONS asked for.
-  Settings requested_, applied_, from_options_;
+  /// What the client has asked for, and what GLEANER_OPTIONS or configure() have. `tables_lock` guards both.
+  Settings requested_, from_options_;
+  /// The last request that was applied, and the options that came of it. The collector lock guards both.
+  Settings applied_, combined_;
 };
 
 extern constinit Client client;

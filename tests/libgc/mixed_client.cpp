@@ -22,6 +22,12 @@ int main() {
     *box = head;
     head = gleaner::gc_new<Cell>(box, value);
   }
+  // A setter of Boehm's must not undo a limit from configure().
+  gleaner::configure("max_heap=64m");
+  GC_set_free_space_divisor(4);
+  GC_gcollect();
+  GC_set_warn_proc(GC_ignore_warn_proc);
+  if (GC_MALLOC_ATOMIC(100 << 20) != nullptr) return 1;
   // From here on only gc_new allocates, and that must still lead to collections.
   const GC_word before = GC_get_gc_no();
   for (long made = 0; made < 2'000'000; ++made) gleaner::keep_alive(gleaner::gc_new<Cell>(nullptr, -1));
