@@ -52,12 +52,11 @@ bool is_cheap_to_scan(Range range) {
 
 void FaultWatch::exempt_if_rewritten(BlockSpan object, Instant now) {
   const Range range = heap.range(object);
-  if (cards::exempt_bytes() + range.size() > kMostExempt || cards::harvest_longest_stretch(object) < kLeastStretch)
+  if (cards::exempt_bytes() + range.size() > kMostExempt || !is_cheap_to_scan(range) ||
+      cards::harvest_longest_stretch(object) < kLeastStretch)
     return;
-  if (!is_cheap_to_scan(range)) return;
-  if (exempt_.empty()) exempt_until_ = now + kExemption;
-  exempt_.push_back(range);
-  cards::exempt(exempt_.span());
+  if (cards::exempt_bytes() == 0) exempt_until_ = now + kExemption;
+  cards::exempt(range);
 }
 
 Duration FaultWatch::look() {
@@ -65,10 +64,7 @@ Duration FaultWatch::look() {
   const Instant now = platform::now();
   if (now < last_look_ + period / 2) return period;
   const Duration since = now - std::exchange(last_look_, now);
-  if (!exempt_.empty() && (now >= exempt_until_ || !std::ranges::all_of(exempt_.span(), is_cheap_to_scan))) {
-    exempt_.clear();
-    cards::exempt({});
-  }
+  if (now >= exempt_until_ || !std::ranges::all_of(cards::exempt_ranges(), is_cheap_to_scan)) cards::end_exemptions();
 
   const std::uint64_t before = std::exchange(faults_, platform::minor_faults());
   const bool is_storm = tuning::cost_of_faults(faults_ - before) >= std::min(since, period) / 4;

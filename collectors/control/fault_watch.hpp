@@ -8,7 +8,6 @@
 #pragma once
 
 #include "collectors/phases/scan.hpp"
-#include "platform/own_memory.hpp"
 
 namespace gleaner::collectors {
 
@@ -22,8 +21,7 @@ class FaultWatch {
 
   Instant last_look_;
   std::uint64_t faults_ = 0;
-  platform::OwnVector<Range> exempt_;
-  /// At this time they are all protected again, since the program may have changed its habits.
+  /// At this time all exempt objects are protected again, since the program may have changed its habits.
   Instant exempt_until_;
 };
 

@@ -188,13 +188,14 @@ void unprotect(Range range) {
   for_each_block_of(range, [](Bytes block, Cards cards) { protected_pages[block] &= ~cards; });
 }
 
-void exempt(std::span<const Range> ranges) {
-  exempted.clear();
-  for (const Range range : ranges) {
-    exempted.add(range);
-    unprotect(range);
-  }
+void exempt(Range range) {
+  exempted.add(range);
+  unprotect(range);
 }
+
+void end_exemptions() { exempted.clear(); }
+
+std::span<const Range> exempt_ranges() { return exempted.runs(); }
 
 Bytes exempt_bytes() {
   Bytes total = 0;

@@ -40,8 +40,10 @@ void await_device_writes();
 /// In the remark: sets those cards again if the process has read from storage after all.
 void recall_unawaited_cards();
 void unprotect(Range range);
-/// From now on, protect() leaves out these ranges, and no others. It unprotects them.
-void exempt(std::span<const Range> ranges);
+/// Unprotects the range, and makes protect() leave it out until end_exemptions().
+void exempt(Range range);
+void end_exemptions();
+std::span<const Range> exempt_ranges();
 Bytes exempt_bytes();
 /// Whether some page of the block was protected when the kernel last reported on it.
 bool was_protected(BlockIndex block);
