@@ -95,11 +95,16 @@ void HeapCollections::run_young(FunctionRef<bool()> collect) {
 }
 
 void HeapCollections::young(const YoungRequest& request) {
+  note_peak();
   run_young([&] { return young_.run(request, regions_, last_collection_, cycle_ != nullptr); });
+  // A program may run for long on young collections alone.
+  if (cycle_ == nullptr && saturating_sub(block_pool::bytes_held(), block_pool::bytes_in_use()) > spare_to_keep())
+    chores_.trim(spare_to_keep());
 }
 
 void HeapCollections::mixed(const YoungRequest& request, Duration budget) {
   run_young([&] { return collect_mixed(young_, regions_, request, budget); });
+  recent_peak_ = 0;  // These pauses are there to shrink the heap.
   chores_.trim(policy_.eden());
 }
 
@@ -152,22 +157,29 @@ void HeapCollections::note_whole_heap_trace() {
   young_.set_orphaned_bytes(whole_heap_.unreached.orphaned_bytes());
   chores_.keep_protection();
   policy_.generational() ? chores_.note_protection() : chores_.unprotect_everything();
-  const Duration since = last_collection_ - std::exchange(recent_peak_at_, last_collection_);
-  const auto faded = static_cast<Bytes>(static_cast<double>(recent_peak_) / (1 + to_milliseconds(since) / 1000));
   blocks_at_trace_ = block_pool::bytes_in_use();
-  recent_peak_ = std::max(faded, blocks_at_trace_);
+  note_peak();
+}
+
+void HeapCollections::note_peak() {
+  const Instant now = platform::now();
+  const double fading = 1 + to_milliseconds(now - std::exchange(recent_peak_at_, now)) / 1000;
+  recent_peak_ = std::max(scaled(recent_peak_, 1 / fading), block_pool::bytes_in_use());
+}
+
+/// A heap whose size swings would otherwise release and touch the same pages over and over.
+Bytes HeapCollections::spare_to_keep() const {
+  const Bytes goal = policy_.heap_goal();
+  const Bytes wanted = std::clamp(policy_.goals().leaks_only ? 0 : recent_peak_, goal + goal / 4, 2 * goal + 16_MiB);
+  return saturating_sub(wanted, block_pool::bytes_in_use()) + 8_MiB;
 }
 
 void HeapCollections::plan_chores() {
   if (policy_.generational()) chores_.unprotect_spare_blocks();
-  // A heap whose size swings would otherwise release and touch the same pages over and over.
-  const Goals& goals = policy_.goals();
-  const Bytes goal = policy_.heap_goal();
-  const Bytes wanted = std::clamp(goals.leaks_only ? 0 : recent_peak_, goal + goal / 4, 2 * goal + 16_MiB);
-  chores_.trim(is_idle ? 0 : saturating_sub(wanted, block_pool::bytes_in_use()) + 8_MiB);
+  chores_.trim(is_idle ? 0 : spare_to_keep());
   // Write tracking splits huge pages, and so does each write beside a snapshot, so the next such cycle would undo it.
   chores_.join_pages(!whole_heap_.sample.has_protected && whole_heap_.sample.mode != Mode::snapshot && !is_idle &&
-                     !goals.leaks_only && runtime::options.max_pause == Duration{});
+                     !policy_.goals().leaks_only && runtime::options.max_pause == Duration{});
 }
 
 HeapCollections::Progress HeapCollections::sweep(const Limit& limit) {

@@ -62,6 +62,8 @@ class HeapCollections final : public Collections {
   void work_on_regions(const Limit& limit);
   void note_collection(bool happened);
   void note_whole_heap_trace();
+  void note_peak();
+  [[nodiscard]] Bytes spare_to_keep() const;
   void plan_chores();
   void judge_roots();
   static Bytes memory_outside_heap();
