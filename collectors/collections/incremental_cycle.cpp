@@ -39,8 +39,7 @@ Bytes estimate_marked_bytes() {
 /// precleaning lessens the pages that are exempt from protection, so they get time of their own.
 Duration IncrementalCycle::remark_budget() const {
   const Duration for_exempt = time_to_scan(cards::exempt_bytes() / kPageBytes);
-  return (whole_heap_.policy.remark_budget(whole_heap_.sample.mode) + for_exempt) *
-         (1U << std::min(state_.overruns / 2, 20U));
+  return (whole_heap_.policy.remark_budget() + for_exempt) * (1U << std::min(state_.overruns / 2, 20U));
 }
 
 /// Whether a remark would have time for this many pages, with some to spare for what they lead to.
@@ -124,6 +123,11 @@ const char* IncrementalCycle::initial_mark() {
   runtime::set_reference_barrier(ReferenceBarrier::values);
   mark_roots(pause);
   whole_heap_.sample.fixed = std::min(event().end_phase("initial mark"), pause.own_time());
+  // What lies near the roots is what the program is about to change. If it cut those links first, as a queue or a splay
+  // tree does, the trace would find nothing, and the remark would have it all to do.
+  const Duration head_start = from_ns(in_ns(whole_heap_.policy.goals().max_pause) * tuning::kHeadStartShare);
+  marker().drain({.limit = {platform::now() + head_start}});
+  whole_heap_.sample.marking += event().end_phase("initial mark");
   state_.step = Step::mark;
   return nullptr;
 }

@@ -1,7 +1,7 @@
 // Concurrent marking by incremental update.
 //
 //   protect        Every page in use is protected, so that later writes show.
-//   initial mark   Pause: marks what the roots point at.
+//   initial mark   Pause: marks what the roots point at, and traces on for a moment.
 //   mark           Traces beside the program. New objects start unmarked. Young collections go on.
 //   preclean       Protects the written pages and scans their marked objects again, until few are left.
 //   remark         Pause: the roots and those pages. If it would overrun, the program resumes and precleaning goes on.

@@ -43,7 +43,6 @@ Goals Scheduler::make_goals() const {
       .survivor_ratio = options.survivor_ratio,
       .max_tenuring = options.max_tenuring,
       .max_pause = loan_length_ != Duration{} ? std::min(runtime::pause_goal(), loan_goal) : runtime::pause_goal(),
-      .is_pause_strict = options.max_pause != Duration{} || loan_length_ != Duration{},
       .time_ratio = options.time_ratio,
       .adaptive = options.adaptive,
       .start_occupancy = options.start_occupancy,

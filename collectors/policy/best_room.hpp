@@ -29,6 +29,14 @@ inline Bytes best_room(const Goals& goals, Duration cost, double bytes_per_ns, B
                     tuning::kUsualTimeRatio);
 }
 
+/// Memory is worth less where part of the garbage is `doomed`. That part stays until the next collection, so it takes
+/// its room twice over. It is also read twice more, by a trace and by its destructors, and should stay in the cache for
+/// them.
+inline double discount_for_doomed(Bytes doomed, Bytes freed) {
+  const double share = in_bytes(doomed) / in_bytes(std::max(doomed, freed) + 1);
+  return 1 / ((1 + share) * (1 + share * tuning::kDoomedCachePrice));
+}
+
 /// The room below which a `fixed` cost in each collection would take too much of the time.
 inline Bytes room_for_fixed_cost(Duration fixed, double bytes_per_ns) {
   return from_bytes(in_ns(fixed) * bytes_per_ns * (1 - tuning::kMostFixedShare) / tuning::kMostFixedShare);

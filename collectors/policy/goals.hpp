@@ -17,8 +17,6 @@ struct Goals {
   unsigned survivor_ratio = 8;
   unsigned max_tenuring = 15;
   Duration max_pause = std::chrono::milliseconds(5);
-  /// The program has asked for that goal, so no saving of time makes up for missing it.
-  bool is_pause_strict = false;
   unsigned time_ratio = 19;
   /// Without this, sizes follow from the options and the live bytes alone, and no mode is given up.
   bool adaptive = true;

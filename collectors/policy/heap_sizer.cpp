@@ -26,6 +26,7 @@ void HeapSizer::learn(const WholeSample& sample, Duration cost) {
   most_live_ = std::max(most_live_, lasting_);
   live_ = sample.live;
   doomed_ = sample.doomed;
+  discount_ = discount_for_doomed(sample.doomed, sample.freed);
   root_bytes_ = sample.root_bytes;
 
   // A cycle only estimates what a pause would take, and errs low where workers share their memory's bandwidth.
@@ -67,7 +68,8 @@ void HeapSizer::note_fixed(Duration fixed) {
 
 Bytes HeapSizer::room_at(const Goals& goals, double bytes_per_ns) const {
   if (goals.leaks_only || !goals.adaptive) return most_room(goals);
-  const Bytes best = best_room(goals, cost(), bytes_per_ns, std::max(tuning::kMemoryWorth, 2 * lasting_), threads_);
+  const Bytes worth = std::max(scaled(tuning::kMemoryWorth, discount_), 2 * lasting_);
+  const Bytes best = best_room(goals, cost(), bytes_per_ns, worth, threads_);
   const Bytes least = std::max(
       {scaled(lasting_, tuning::kLeastRoomShare), tuning::kLeastRoom, room_for_fixed_cost(fixed_, bytes_per_ns)});
   return std::min(std::max(best, least), most_room(goals));

@@ -48,6 +48,7 @@ class HeapSizer {
  private:
   Bytes live_ = 0, doomed_ = 0, lasting_ = 0, most_live_ = 0, root_bytes_ = 0;
   bool is_growing_ = true, is_building_ = true;
+  double discount_ = 1;
   unsigned threads_ = 1;
   double growth_per_ns_ = 0;
   double marking_ns_per_byte_ = tuning::kFirstMarkingNsPerByte, dead_ns_per_byte_ = 0;

@@ -80,7 +80,6 @@ void Policy::after_whole(const WholeSample& sample) {
   const Duration in_one_pause = sample.mode == Mode::pause ? cost : sample.fixed + heap_.marking() + sample.for_dead;
   modes_.learn(sample.mode, cost, in_one_pause);
   if (sample.mode != Mode::pause) last_cycle_ = sample.mode;
-  if (sample.has_protected) protection_is_costly_ = in_ns(cost) >= tuning::kMostPauseExcess * in_ns(in_one_pause);
   generations_.note_whole_heap(cost);
 }
 
@@ -100,18 +99,11 @@ Duration Policy::longest_full_pause() const {
   // A program that only leaks is collected seldom, and is spared write tracking while its pauses are short.
   if (goals_.leaks_only) return 2 * goals_.max_pause;
   // A cycle has two pauses of its own, so it cannot beat a very short one, nor one whose work is mostly for the roots.
-  const double cost = cycle_cost();
-  const double share = cost < tuning::kWorthOfShortStalls ? 0.25
-                       : goals_.is_pause_strict           ? 1
-                                                          : std::min(cost, tuning::kMostPauseExcess);
+  const double share = cycle_cost() < tuning::kWorthOfShortStalls ? 0.25 : 1;
   return std::max(from_ns(in_ns(goals_.max_pause) * share), heap_.fixed() * 3 / 2);
 }
 
-Duration Policy::remark_budget(Mode mode) const {
-  // A remark that has time for every page spares the program all faults.
-  const bool is_long = mode == Mode::late_protection && protection_is_costly_ && !goals_.is_pause_strict;
-  return from_ns(in_ns(goals_.max_pause) * (is_long ? tuning::kMostPauseExcess : tuning::kRemarkShare));
-}
+Duration Policy::remark_budget() const { return from_ns(in_ns(goals_.max_pause) * tuning::kRemarkShare); }
 
 bool Policy::prefers_cycle(const HeapState& heap) const {
   if (!heap.cycle_is_possible) return false;

@@ -54,7 +54,7 @@ class Policy {
   [[nodiscard]] bool prefers_cycle(const HeapState& heap) const;
   /// The cheaper of the two kinds of cycle that need write tracking.
   [[nodiscard]] Mode tracked_mode() const;
-  [[nodiscard]] Duration remark_budget(Mode mode) const;
+  [[nodiscard]] Duration remark_budget() const;
 
   /// Where cycles are possible, one of these two is the next trigger, as prefers_cycle() says.
   [[nodiscard]] Bytes cycle_start() const;
@@ -89,7 +89,6 @@ class Policy {
   GenerationChooser generations_;
   ModeChooser modes_;
   Mode last_cycle_ = Mode::incremental_update;
-  bool protection_is_costly_ = false;
 };
 
 }  // namespace gleaner::collectors

@@ -13,6 +13,8 @@ namespace gleaner::collectors::tuning {
 inline constexpr Bytes kMemoryWorth = 96_MiB;
 /// The same for eden. It is less, since an eden that outgrows the last-level cache slows every allocation.
 inline constexpr Bytes kEdenWorth = 64_MiB;
+/// Measured: how much more a byte of room costs, for want of cache, if the garbage in it has destructors.
+inline constexpr double kDoomedCachePrice = 2;
 /// The two prices hold at this `time_ratio`, which is the default.
 inline constexpr double kUsualTimeRatio = 19;
 
@@ -52,6 +54,8 @@ inline constexpr double kYoungPauseAim = 0.6;
 /// Measured: a young pause takes at most this long for each byte of eden. What it takes beyond that goes into old
 /// pages, which a smaller eden would not spare it.
 inline constexpr double kMostYoungNsPerByte = 0.8;
+/// The initial mark traces on for this share of the pause goal.
+inline constexpr double kHeadStartShare = 0.06;
 /// A remark resumes the program after this share of the pause goal. The rest is for the roots.
 inline constexpr double kRemarkShare = 0.6;
 /// A remark is tried once its pages are predicted to take this share of its time. The rest is for what they lead to.
@@ -75,10 +79,6 @@ inline constexpr double kFirstMarkingNsPerByte = 0.25;
 
 /// A cycle may cost this many pauses and still be chosen for its shorter stalls. This is a choice.
 inline constexpr double kWorthOfShortStalls = 1.5;
-/// Unless the program has set the pause goal, a pause may pass it by the factor that a cycle would cost more, up to
-/// this. Measured: on a heap that small, cycles take two to three times as long, and their own stalls are hardly
-/// shorter.
-inline constexpr double kMostPauseExcess = 2;
 /// Measured: with no idle processor, a cycle costs at least this many pauses, so it needs no trial to find that out.
 inline constexpr double kLeastCrowdedCost = 2;
 /// To make such a pause fit, the room may be cut by this factor at most.

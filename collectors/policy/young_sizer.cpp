@@ -27,8 +27,7 @@ void YoungSizer::resize_eden(const Goals& goals, const YoungSample& sample, Byte
   const double ns_per_byte = std::min(latest.ns_per_byte, before.ns_per_byte);
 
   const Duration cost = sample.pause - sample.for_dead + tuning::cost_of_faults(sample.faults) / sample.threads;
-  // What waits for destructors stays until the next pause, so each such byte of eden takes two of memory.
-  const Bytes worth = scaled(tuning::kEdenWorth, 1 / (1 + in_bytes(sample.doomed) / in_bytes(sample.freed + 1)));
+  const Bytes worth = scaled(tuning::kEdenWorth, discount_for_doomed(sample.doomed, sample.freed));
   const Bytes best =
       std::max(best_room(goals, cost, bytes_per_ns_, worth, sample.threads), room_for_fixed_cost(fixed, bytes_per_ns_));
   // Where the fixed part alone misses the goal, a tiny eden would only make such pauses frequent.

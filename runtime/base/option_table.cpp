@@ -62,7 +62,7 @@ constexpr std::array kTable{
     row<&Options::concurrent_workers>({"concurrent_workers", count,
         "Threads that work between pauses", "ParallelCMSThreads", 1, 64, "auto"}),
     row<&Options::max_pause>({"max_pause", duration,
-        "Goal for the length of a pause; auto aims at 5ms, and takes up to 10ms on a small heap where that saves much time",
+        "Goal for the length of a pause; auto is 5ms",
         "MaxGCPauseMillis", Duration(10us).count(), Duration(60s).count(), "auto"}),
     row<&Options::time_ratio>({"time_ratio", count,
         "Goal for the program's time over the collector's", "GCTimeRatio", 1, 1000}),
@@ -106,7 +106,7 @@ constexpr std::array kTable{
     row<&Options::tracking>({"tracking", toggle,
         "Use the kernel's write tracking; without it, every collection takes the whole heap in one pause"}, kAtLoad),
     row<&Options::snapshots>({"snapshots", toggle,
-        "Marks a forked snapshot of the process beside the program, where that gives shorter pauses"}),
+        "Marks a forked snapshot of the process beside the program, where writes cannot be tracked or vast new roots appear"}),
     row<&Options::fault>(choice_of("fault", "none|missed_root|missed_sweep|missed_pin|evacuation|second_remark|full_disk|lost_write",
         "For the collector's own tests: plant a fault; missed_root frees live objects"), kAtLoad),
 };

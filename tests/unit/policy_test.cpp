@@ -120,23 +120,21 @@ TEST(Policy, SlowsAllocatorsGentlyAndAllAtOneRate) {
   EXPECT_LT(pacing.delay(policy.failure_line(), 4_MiB, 64), policy.goals().max_pause);
 }
 
-TEST(Policy, HoweverCostlyCyclesAreAPauseStaysWithinTwiceTheGoalAndWithinAGoalThatWasSet) {
-  const auto prefers_cycle = [](Bytes live, bool is_strict) {
+TEST(Policy, HoweverCostlyCyclesAreAPauseStaysWithinTheGoal) {
+  const auto prefers_cycle = [](Bytes live) {
     WholeSample cycle = whole_with(live);
     cycle.first_marked = live;
     cycle.faults = 100'000;
-    Policy policy = steady_policy(whole_with(live), {.is_pause_strict = is_strict});
+    Policy policy = steady_policy(whole_with(live));
     for (const Mode mode : {Mode::incremental_update, Mode::late_protection}) {
       cycle.mode = mode;
       policy.after_whole(cycle);
     }
     return policy.prefers_cycle({.occupancy = live, .cycle_is_possible = true});
   };
-  // These heaps take 2, 8 and 12 ms to mark.
-  EXPECT_FALSE(prefers_cycle(8_MiB, true));
-  EXPECT_TRUE(prefers_cycle(32_MiB, true));
-  EXPECT_FALSE(prefers_cycle(32_MiB, false));
-  EXPECT_TRUE(prefers_cycle(48_MiB, false));
+  // These heaps take 2 and 8 ms to mark.
+  EXPECT_FALSE(prefers_cycle(8_MiB));
+  EXPECT_TRUE(prefers_cycle(32_MiB));
 }
 
 TEST(Policy, MostlyTakesTheCheapestKindOfCycleAndTriesTheOthersNowAndThen) {
