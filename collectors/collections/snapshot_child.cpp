@@ -118,6 +118,8 @@ void SnapshotChild::announce(Stage stage) {
 }
 
 void SnapshotChild::run(const Pause& pause) {
+  while (mailbox_.may_begin == 0 && !mailbox_.is_dismissed)
+    platform::wait_across_processes(mailbox_.may_begin, 0, kSlice);
   if (!coverage_.is_complete()) return announce(Stage::lacks_memory);
   unmap_shared_memory();
   if (!marks_.replace_state_tables() || !mark(pause)) return;

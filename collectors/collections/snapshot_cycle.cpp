@@ -56,7 +56,7 @@ const char* SnapshotCycle::survey() {
 
 const char* SnapshotCycle::take_snapshot() {
   if (ProcessCopy::would_change_namespace()) return "this thread's children start in another PID namespace";
-  const Pause pause(whole_heap_.event, "snapshot", runtime::RootScope::all);
+  Pause pause(whole_heap_.event, "snapshot", runtime::RootScope::all);
   if (pause.failure() != nullptr) return pause.failure();
   if (const char* refusal = coverage_.prepare(pause)) return refusal;
   is_protecting_ = whole_heap_.policy.generational();
@@ -83,6 +83,9 @@ const char* SnapshotCycle::take_snapshot() {
   root_bytes_ = pause.root_bytes();
   faults_at_fork_ = platform::minor_faults();
   step_ = Step::mark;
+  pause.end();
+  marks_.mailbox().may_begin = 1;
+  platform::wake_across_processes(marks_.mailbox().may_begin);
   return nullptr;
 }
 

@@ -25,6 +25,8 @@ struct SnapshotMailbox {
     std::array<Address, 32768> false_pointers;
   };
 
+  /// The parent sets this once the program runs again. Until then the child would take a processor from the pause.
+  platform::Futex may_begin;
   /// The parent raises this to make the child give up, in case it may not send it a signal.
   std::atomic<bool> is_dismissed;
   /// The program's threads are waiting for the cycle, so the child may use their processors. It is only a hint.
