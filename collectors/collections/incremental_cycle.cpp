@@ -179,11 +179,13 @@ void IncrementalCycle::preclean(const Limit& limit) {
   if (state_.overruns != 0) whole_heap_.sample.marking += took;
   if (!complete) return;
   state_.stalled_rounds = state_.round < state_.best_round / 4 * 3 ? 0 : state_.stalled_rounds + 1;
+  const bool has_halved = state_.round < state_.best_round / 2;
   state_.best_round = std::min(state_.best_round, state_.round);
   if (state_.pages >= kFewestTimedPages) scan_ns_per_page_ = in_ns(state_.scanning) / static_cast<double>(state_.pages);
-  // The remark has about as much to do as this round had. More rounds go on for as long as they get much shorter.
+  // The remark has about as much to do as this round had. Each further round costs the program its faults, so once
+  // the remark would fit, they go on only for as long as they halve.
   const bool is_short = state_.round <= remark_budget() / 12;
-  const bool is_bearable = state_.stalled_rounds != 0 && fits_in_remark(state_.pages);
+  const bool is_bearable = !has_halved && fits_in_remark(state_.pages);
   state_.step = state_.is_last_round || is_short || is_bearable || state_.stalled_rounds >= kMostStalledRounds
                     ? Step::remark
                     : Step::harvest;

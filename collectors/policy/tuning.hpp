@@ -57,9 +57,9 @@ inline constexpr double kMostYoungNsPerByte = 0.8;
 /// The initial mark traces on for this share of the pause goal.
 inline constexpr double kHeadStartShare = 0.06;
 /// A remark resumes the program after this share of the pause goal. The rest is for the roots.
-inline constexpr double kRemarkShare = 0.6;
+inline constexpr double kRemarkShare = 0.7;
 /// A remark is tried once its pages are predicted to take this share of its time. The rest is for what they lead to.
-inline constexpr double kRemarkAim = 0.7;
+inline constexpr double kRemarkAim = 0.85;
 
 // Costs that the collector cannot time by itself.
 
