@@ -55,6 +55,13 @@ Bytes append_run(const SlotClass& slot_class, Address& last) {
   return size;
 }
 
+/// The ledger's counter is atomic, so the weights of the tables' entries reach it a few dozen at a time. The caller
+/// holds `tables_lock`.
+void weigh_entry(Bytes weight) {
+  static constinit Bytes unreported = 0;
+  if ((unreported += weight) >= 4_KiB) gleaner_libgc_add_weight(std::exchange(unreported, 0));
+}
+
 /// The client knows only that the link lies outside its objects, its static data and the thread's stack.
 bool lies_in_unscanned_memory(void** link) {
   const Slot holder = heap.find(Address::of(link));
@@ -245,7 +252,7 @@ Finalizer gleaner_libgc_set_finalizer(void* object, Finalizer finalizer, Order o
   if (!found || found.start != Address::of(object)) return {};
   const TablesLocked locked;
   const Finalizer previous = tables.finalizers.set(found.start, finalizer, order);
-  if (previous.run == nullptr && finalizer.run != nullptr) gleaner_libgc_add_weight(weight);
+  if (previous.run == nullptr && finalizer.run != nullptr) weigh_entry(weight);
   return previous;
 }
 
@@ -270,7 +277,7 @@ LinkResult gleaner_libgc_add_link(LinkKind kind, void** link, const void* target
   const TablesLocked locked;
   const LinkResult result =
       tables.links.add(kind, Address::of(link), object, unscanned && lies_in_unscanned_memory(link));
-  if (result == LinkResult::done) gleaner_libgc_add_weight(kLinkWeight);
+  if (result == LinkResult::done) weigh_entry(kLinkWeight);
   return result;
 }
 
