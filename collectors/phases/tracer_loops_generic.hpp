@@ -91,6 +91,7 @@ class GenericLoops {
     const SlotTables tables;
     const Bytes* offsets = all.data();
     const std::size_t count = round_up(all.size(), kLoopSlack);
+    // The stores are atomic only so that the compiler makes no vector of them, which is slower than single loads.
     Word* descriptors = targets.items.data();
     for (std::size_t at = 0; at < count; at += kLoopSlack) {
 #pragma GCC unroll 8
