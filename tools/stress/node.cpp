@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstring>
 #include <functional>
 #include <gleaner/gc.hpp>
@@ -45,7 +46,7 @@ struct Mortal final : Base {
   Mortal& operator=(const Mortal&) = delete;
   /// What a dying object points to must still be readable.
   ~Mortal() {  // NOLINT(modernize-use-override): only one of the bases has a virtual destructor.
-    this->check(this->id());
+    this->check(this->id(), "dying");
     for (unsigned index = 0; index < kEdges; ++index) {
       if (const Node* target = this->edge(index); target != nullptr && target->id() == 0) {
         fail("a destructor found that its object's neighbour had been overwritten");
@@ -230,13 +231,18 @@ Birth make_any_kind(Id id, Random& random) {
 Node::Node(Id id, bool may_move) : id_(id), inverted_id_(~id), inverted_address_(inverted(this)), may_move_(may_move) {}
 
 void Node::refill(std::uint32_t size) {
+  // Another thread may fork at any point, and its child destroys this node if only our registers hold it. So the size
+  // never covers a byte that has yet to be filled.
+  size_ = 0;
+  std::atomic_signal_fence(std::memory_order_seq_cst);
   bytes = gc_new_array<char>(size);
-  size_ = size;
   for (std::uint32_t offset = 0; offset < size; ++offset) bytes[offset] = byte_at(id_, offset);
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  size_ = size;
 }
 
-bool Node::check(Id id) {
-  const auto complain = [id](const char* what) { fail("reachable object " + std::to_string(id) + what); };
+bool Node::check(Id id, const char* condition) {
+  const auto complain = [=](const char* what) { fail(condition + (" object " + std::to_string(id)) + what); };
   if (id_ != id || inverted_id_ != ~id) complain(" was lost: something else is in its place");
   for (std::uint32_t offset = 0; offset < size_; ++offset) {
     if (bytes[offset] != byte_at(id, offset)) complain(" was changed: its array holds other bytes");

@@ -27,7 +27,7 @@ class Node {
   [[nodiscard]] Id id() const { return id_; }
   /// Fails the test unless this is still object `id`, with its contents, and where it was unless it may move.
   /// Says whether it has moved since the last call.
-  bool check(Id id);
+  bool check(Id id, const char* condition = "reachable");
   void rename(Id id) { inverted_id_ = ~(id_ = id); }
   /// Gives it a new array of bytes, filled from its id.
   void refill(std::uint32_t size);
