@@ -1,5 +1,4 @@
-// Addresses of free slots that some word already points at, which new collected objects avoid. Large objects, which
-// take whole blocks, go wherever there is room.
+// Addresses of free slots that some word already points at, which new collected objects avoid.
 //
 // Such a word is noise or a stale copy. It would keep whatever came to lie there, and with a node of a queue it would
 // keep every later node too. The list is only a hint, so all accesses are relaxed, and an entry may be overwritten.

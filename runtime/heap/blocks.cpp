@@ -6,6 +6,7 @@
 #include "runtime/base/collector.hpp"
 #include "runtime/base/ledger.hpp"
 #include "runtime/base/options.hpp"
+#include "runtime/heap/blacklist.hpp"
 #include "runtime/heap/lost_blocks.hpp"
 #include "runtime/heap/swap_space.hpp"
 #include "runtime/heap/sweep.hpp"
@@ -40,6 +41,30 @@ block_pool::Run take_run(const SlotClass& slot_class, Bytes size, Bytes alignmen
                                   ? cache->take(use, limit_for(type))
                                   : block_pool::pool.take(use, round_up(size, kBlockBytes), alignment, limit_for(type));
   if (run.wants_ahead) collector::on_fresh_memory();
+  return run;
+}
+
+/// Gives a run for a large object that no word points into yet, if one of the first few is such a run. A longer object
+/// could seldom avoid them all, and one with no pointers would keep only itself.
+block_pool::Run take_unlisted_run(const SlotClass& slot_class, Bytes size, Bytes alignment) {
+  constexpr Bytes kLongestPlaced = 1_MiB;
+  const auto is_listed = [](Range run) {
+    for (BlockIndex block = heap.block_at(run.begin); block < heap.block_at(run.end); ++block) {
+      if (blacklist::has_any(block)) return true;
+    }
+    return false;
+  };
+  block_pool::Run run = take_run(slot_class, size, alignment);
+  const Type& type = *slot_class.type;
+  if (run.range.empty() || size > kLongestPlaced || type.is_explicit() || !type.has(detail::scanned)) return run;
+  std::array<Range, 3> passed;
+  std::size_t count = 0;
+  while (count < passed.size() && is_listed(run.range)) {
+    const block_pool::Run next = take_run(slot_class, size, alignment);
+    if (next.range.empty()) break;
+    passed[count++] = std::exchange(run, next).range;
+  }
+  if (count != 0) block_pool::pool.give_back({passed.data(), count});
   return run;
 }
 
@@ -174,7 +199,7 @@ BlockIndex add_block(SlotClass& slot_class, BlockCache* cache) {
 }
 
 LargeObject add_large(SlotClass& slot_class, Bytes size, Bytes alignment) {
-  const block_pool::Run run = take_run(slot_class, size, alignment);
+  const block_pool::Run run = take_unlisted_run(slot_class, size, alignment);
   if (run.range.empty()) return {};
   const BlockIndex first = heap.block_at(run.range.begin);
   heap.blocks[first].large_size.store(size, std::memory_order_relaxed);

@@ -104,16 +104,19 @@ TEST(Noise, NewObjectsAvoidTheSlotsThatItPointsAt) {
 TEST(Noise, ArraysAvoidTheBlocksThatAStalePointerLeadsInto) {
   if (passes_alone("min_heap=1g,young_size=512m")) return;
   static volatile Word stale;
-  constexpr Bytes kSize = 16'000;
-  stale = Address::of(gc_new<Link>()).value() + 8_MiB + 1000;
-  collect_fully();
-  Word highest = 0;
-  for (Bytes made = 0; made < 20_MiB; made += kSize) {
-    const Word address = Address::of(gc_new_array<Link*>(kSize / sizeof(Word))).value();
-    ASSERT_GE(stale - address, kSize);
-    highest = std::max(highest, address);
+  for (const Bytes size : {16'000, 20'000, 300'000}) {
+    stale = Address::of(gc_new<Link>()).value() + 8_MiB + 1000;
+    collect_fully();
+    Word highest = 0;
+    for (Bytes made = 0; made < 20_MiB; made += size) {
+      const Word address = Address::of(gc_new_array<Link*>(size / sizeof(Word))).value();
+      ASSERT_GE(stale - address, size);
+      highest = std::max(highest, address);
+    }
+    EXPECT_GT(highest, stale) << "the heap did not grow there";
+    stale = 0;
+    collect_fully();
   }
-  EXPECT_GT(highest, stale) << "the heap did not grow there";
 }
 
 TEST(Noise, DanglingPointersAllOverTheHeapDoNotUseItUp) {
