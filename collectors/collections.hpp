@@ -27,7 +27,7 @@ struct HeapState {
   Bytes eden_used = 0;
   Bytes allocated_since_whole_heap = 0;
 
-  /// False without write tracking, in the late phases of a cycle, and while the policy has given up generations.
+  /// False during a snapshot, in the late phases of any cycle, and while the policy has given up generations.
   bool young_is_possible = false;
   /// False if no thread could carry a cycle on, or if something in the program needs the world to stay stopped.
   bool cycle_is_possible = false;

@@ -13,7 +13,7 @@ using Stage = SnapshotMailbox::Stage;
 
 /// After this long the child looks again at how many workers it should use.
 constexpr Duration kSlice = 2ms;
-/// A child whose marks the parent has not taken by then gives up, so that it cannot outlast an exec.
+/// A child that has waited this long for the parent gives up, so that it cannot outlast an exec.
 constexpr Duration kPatience = 10s;
 constexpr Bytes kStackBytes = 256_KiB;
 
@@ -73,7 +73,7 @@ bool SnapshotChild::trace_revived() {
 
 bool SnapshotChild::mark(const Pause& pause) {
   Marker& marker = whole_heap_.marker;
-  const Instant start = platform::now();
+  const Duration start = platform::process_time();
   // The queue is a root, since its destructors run meanwhile, and may store what they reach.
   marker.seed(false, [](Tracer& tracer) {
     runtime::destructor_queue::for_each_waiting(Trace::whole, [&](Address object) { tracer.mark(object); });
@@ -83,11 +83,11 @@ bool SnapshotChild::mark(const Pause& pause) {
              [&](Tracer& tracer, std::size_t index) { tracer.scan(roots[index], true); });
   // The second round takes what was revived during the first, before anything treats it as dead.
   if (!trace_revived() || !trace_revived()) return false;
-  const Instant marked = platform::now();
+  const Duration marked = platform::process_time();
 
   whole_heap_.unreached.begin(pause, nullptr, Unreached::Queue::marked);
   if (!finish([&](const Marker::Job& job) { return whole_heap_.unreached.run(job); })) return false;
-  report(marked - start, platform::now() - marked);
+  report(marked - start, platform::process_time() - marked);
   if (runtime::options.verify) {
     platform::ScopedVector<Range> copied;
     copied.append(roots);
@@ -118,8 +118,10 @@ void SnapshotChild::announce(Stage stage) {
 }
 
 void SnapshotChild::run(const Pause& pause) {
-  while (mailbox_.may_begin == 0 && !mailbox_.is_dismissed)
+  for (const Instant deadline = platform::now() + kPatience; mailbox_.may_begin == 0;) {
+    if (mailbox_.is_dismissed || platform::now() > deadline) return;
     platform::wait_across_processes(mailbox_.may_begin, 0, kSlice);
+  }
   if (!coverage_.is_complete()) return announce(Stage::lacks_memory);
   unmap_shared_memory();
   if (!marks_.replace_state_tables() || !mark(pause)) return;

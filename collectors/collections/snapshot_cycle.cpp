@@ -138,7 +138,7 @@ void SnapshotCycle::take_findings() {
   const SnapshotMailbox::Findings& findings = marks_.mailbox().findings;
   WholeSample& sample = whole_heap_.sample;
   // The policy wants the times that a pause would take.
-  const unsigned speedup = std::max(pause_workers() / concurrent_workers(), 1U);
+  const unsigned speedup = std::min(pause_workers(), processors());
   sample.narrow = findings.narrow;
   sample.marking = findings.marking / (findings.narrow ? 1 : speedup);
   sample.for_dead = findings.for_dead / speedup;

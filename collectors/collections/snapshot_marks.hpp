@@ -18,6 +18,7 @@ struct SnapshotMailbox {
   enum class Stage : std::uint32_t { marking, marked, lacks_memory };
   /// What the parent's policy and allocator would have learnt from a trace of their own.
   struct Findings {
+    /// These are processor times, summed over the workers, since the child competes with the program.
     Duration marking, for_dead;
     Bytes marked, orphaned;
     bool narrow;

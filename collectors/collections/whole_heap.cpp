@@ -35,13 +35,13 @@ void WholeHeap::end_trace(const Pause& pause, bool exact) {
   sample.length = platform::now() - event.start;
   sample.waited = waited.exchange({});
   sample.root_bytes = pause.root_bytes();
-  if (policy.try_generations() && cards::start_tracking() != nullptr) policy.give_up_generations();
+  if (policy.try_generations() && cards::start_tracking() != nullptr) policy.lack_tracking();
   if (policy.generational()) runtime::protect_roots_after_trace();
   cards::clear(cards::Reader::young);  // Nothing is young now.
 }
 
 void WholeHeap::protect_for_young() {
-  if (!policy.generational()) return;
+  if (!policy.generational() || !cards::is_tracking()) return;
   if (!cards::protect(heap.used(runtime::Half::scanned))) policy.give_up_generations();
   cards::clear(cards::Reader::young);
 }
@@ -74,6 +74,8 @@ bool WholeHeap::sweep(const Limit& limit) {
   const Instant now = platform::now();
   sample.running = now - std::exchange(last_end, now);
   policy.after_whole(sample);
+  // With no pages to protect, this choice need not be made in a pause, and can use what the sweep has shown.
+  if (!cards::is_tracking() && policy.try_generations()) policy.lack_tracking();
   if (event.kind == EventKind::cycle) ledger.concurrent_cycles += 1;
   event.eden = policy.generational() ? policy.eden() : 0;
   if (event.kind == EventKind::cycle)

@@ -61,6 +61,16 @@ void scan_old_objects(Tracer& tracer, Pages pages) {
   cards::of(Reader::young, pages.block) = remembered;
 }
 
+void scan_old_objects(Tracer& tracer, std::span<const Pages> some) {
+  for (const Pages& pages : some) {
+    if (&pages != &some.back()) {
+      const Slots next = heap.slots_of((&pages)[1].block);
+      for (unsigned at = 0; at < next.count; at += kLineBytes) __builtin_prefetch(next.state + at);
+    }
+    scan_old_objects(tracer, pages);
+  }
+}
+
 /// Old objects that have just been made, by promotion or by copying, may point at young ones.
 void remember_whole(BlockIndex block) {
   if (!heap.descriptor(block).has(BlockDescriptor::kScanned)) return;
@@ -118,6 +128,11 @@ void protect_large_roots() {
 
 /// Null, or why a young collection is no good now.
 const char* YoungCollection::find_written_pages() {
+  if (!cards::is_tracking()) {
+    cards::set_all(Reader::young);
+    cards::list(Reader::young, dirty_);
+    return nullptr;
+  }
   if (!cards::harvest(workers_)) return "write tracking was lost";
   cards::list(Reader::young, dirty_);
   Bytes written = 0;
@@ -160,9 +175,20 @@ void YoungCollection::mark(const Pause& pause) {
     });
   });
   const Marker::Job job{.workers = workers_};
-  marker_.run(job, pause.share_count() + dirty_.size(), [&](Tracer& tracer, std::size_t task) {
-    task < dirty_.size() ? scan_old_objects(tracer, dirty_[task]) : pause.scan_share(tracer, task - dirty_.size());
+  // Memory is read fastest in long stretches, but each worker should still get many tasks.
+  constexpr std::size_t kFewestTasks = 128, kMostBlocksPerTask = 32;
+  const std::size_t per_task = std::clamp<std::size_t>(dirty_.size() / kFewestTasks, 1, kMostBlocksPerTask);
+  const std::size_t page_tasks = (dirty_.size() + per_task - 1) / per_task;
+  runtime::Relaxed<Duration::rep> for_pages_ns;
+  const bool is_rescan = !cards::is_tracking();
+  marker_.run(job, page_tasks + pause.share_count(), [&](Tracer& tracer, std::size_t task) {
+    if (task >= page_tasks) return pause.scan_share(tracer, task - page_tasks);
+    const std::span<const Pages> rest = dirty_.span().subspan(task * per_task);
+    const Instant start = is_rescan ? platform::now() : Instant{};
+    scan_old_objects(tracer, rest.first(std::min(rest.size(), per_task)));
+    if (is_rescan) for_pages_ns += (platform::now() - start).count();
   });
+  sample_.rescan = Duration(for_pages_ns) / workers_;
   event_.end_phase("mark");
   sample_.fixed += pause.scanning_time(workers_);
   unreached_.begin(pause, &young_blocks_, queue_moves ? Unreached::Queue::doomed : Unreached::Queue::marked);
@@ -227,6 +253,8 @@ void YoungCollection::sweep(Pause& pause, bool during_cycle) {
   // Time that was lost to other programs is no reason to change course.
   sample_.pause = std::min(event_.total_pause, platform::process_time() - process_time_before_);
   sample_.fixed = std::min(sample_.fixed, std::max(sample_.pause - sample_.for_dead, Duration{}));
+  sample_.rescan = std::min(sample_.rescan, std::max(sample_.pause - sample_.for_dead - sample_.fixed, Duration{}));
+  sample_.live = ledger.live_bytes;
   sample_.freed = std::max(sweep.totals.freed, sweep.totals.doomed);
   sample_.doomed = sweep.totals.doomed;
   sample_.by_age = sweep.by_age;

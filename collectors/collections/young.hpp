@@ -1,7 +1,10 @@
-// Young collections. They need the collector lock, write tracking and a finished sweep.
+// Young collections. They need the collector lock and a finished sweep.
 //
 // The roots are the program's, and the old objects on pages whose young card is set. The card stays set, or is set,
 // wherever an object that will be old points at one that stays young, since no write would report such a pointer.
+//
+// Without write tracking every card is set, which is called a rescan. It reads the old objects in address order and
+// drops the pointers to old blocks at once, so it is several times faster than marking them.
 #pragma once
 
 #include "collectors/collections.hpp"

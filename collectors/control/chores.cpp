@@ -19,6 +19,8 @@ void Chores::unprotect_spare_blocks() {
   block_pool::for_each_spare_run([&](Range run) { to_unprotect_.push_back(run); });
 }
 
+void Chores::trim(Bytes keep) { spare_to_keep_ = block_pool::pool.bytes_spare() > keep ? keep : runtime::kUnlimited; }
+
 void Chores::work() {
   // Each of these takes a few hundred microseconds, for which an allocator may have to wait.
   constexpr Bytes kUnprotectedAtOnce = 16_MiB, kTrimmedAtOnce = 4_MiB;

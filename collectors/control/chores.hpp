@@ -18,7 +18,7 @@ class Chores {
   /// Plans to make huge pages of small ones again, if nothing is protected.
   void join_pages(bool wanted) { join_pages_ = wanted && !maybe_protected_; }
   /// Plans to give back the spare memory beyond `keep`.
-  void trim(Bytes keep) { spare_to_keep_ = keep; }
+  void trim(Bytes keep);
 
   [[nodiscard]] bool must_unprotect() const { return !to_unprotect_.empty(); }
   [[nodiscard]] bool has_work() const {

@@ -18,13 +18,15 @@ Bytes HeapCollections::memory_outside_heap() {
   return saturating_sub(platform::status_number("RssAnon").value_or(0) * 1_KiB, block_pool::bytes_held());
 }
 
+bool HeapCollections::protects_for_young() const { return policy_.generational() && cards::is_tracking(); }
+
 void HeapCollections::look_at_roots() {
   root_watch_.look(platform::now());
   judge_roots();
 }
 
 void HeapCollections::judge_roots() {
-  roots_need_ = root_watch_.need(pause_workers(), policy_.generational());
+  roots_need_ = root_watch_.need(pause_workers(), protects_for_young());
   if (roots_need_ == RootWatch::Need::snapshot && cycle_ == nullptr && snapshot_.obstacle() != nullptr)
     roots_need_ = RootWatch::Need::nothing;
   hazards.large_roots |= roots_need_ != RootWatch::Need::nothing;
@@ -85,9 +87,9 @@ void HeapCollections::note_collection(bool happened) {
 void HeapCollections::run_young(FunctionRef<bool()> collect) {
   GLEANER_CHECK(runtime::holds_collector_lock(), "the caller holds the collector lock");
   GLEANER_REQUIRE(!whole_heap_.sweeping, "the last sweep is finished before a collection starts");
-  if (cards::start_tracking() != nullptr) policy_.give_up_generations();
+  if (cards::start_tracking() != nullptr) policy_.lack_tracking();
   if (!policy_.generational()) return;
-  chores_.note_protection();
+  if (protects_for_young()) chores_.note_protection();
   const bool happened = collect();
   if (happened || policy_.generational()) note_collection(happened);
   if (happened) young_doomed_ = saturating_sub(used_after_, ledger.live_bytes);
@@ -98,8 +100,7 @@ void HeapCollections::young(const YoungRequest& request) {
   note_peak();
   run_young([&] { return young_.run(request, regions_, last_collection_, cycle_ != nullptr); });
   // A program may run for long on young collections alone.
-  if (cycle_ == nullptr && saturating_sub(block_pool::bytes_held(), block_pool::bytes_in_use()) > spare_to_keep())
-    chores_.trim(spare_to_keep());
+  if (cycle_ == nullptr) chores_.trim(spare_to_keep());
 }
 
 void HeapCollections::mixed(const YoungRequest& request, Duration budget) {
@@ -156,7 +157,7 @@ void HeapCollections::note_whole_heap_trace() {
   external_growth_ = 0;
   young_.set_orphaned_bytes(whole_heap_.unreached.orphaned_bytes());
   chores_.keep_protection();
-  policy_.generational() ? chores_.note_protection() : chores_.unprotect_everything();
+  protects_for_young() ? chores_.note_protection() : chores_.unprotect_everything();
   blocks_at_trace_ = block_pool::bytes_in_use();
   note_peak();
 }
@@ -175,7 +176,7 @@ Bytes HeapCollections::spare_to_keep() const {
 }
 
 void HeapCollections::plan_chores() {
-  if (policy_.generational()) chores_.unprotect_spare_blocks();
+  if (protects_for_young()) chores_.unprotect_spare_blocks();
   chores_.trim(is_idle ? 0 : spare_to_keep());
   // Write tracking splits huge pages, and so does each write beside a snapshot, so the next such cycle would undo it.
   chores_.join_pages(!whole_heap_.sample.has_protected && whole_heap_.sample.mode != Mode::snapshot && !is_idle &&

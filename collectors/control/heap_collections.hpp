@@ -58,6 +58,7 @@ class HeapCollections final : public Collections {
   enum class RegionStep : std::uint8_t { none, choose, build_sets };
 
   void run_young(FunctionRef<bool()> collect);
+  [[nodiscard]] bool protects_for_young() const;
   void abandon_regions();
   void work_on_regions(const Limit& limit);
   void note_collection(bool happened);

@@ -49,6 +49,7 @@ Goals Scheduler::make_goals() const {
       .leaks_only = !runtime::has_collected_types(),
       .headroom = runtime::embedder().headroom_scale(),
       .lean = runtime::has_embedder(),
+      .takes_snapshots = options.snapshots && collector_->is_concurrent(),
       .compact_every = options.compact_every};
   collector_->amend_goals(goals, has_movable_types_);
   return goals;

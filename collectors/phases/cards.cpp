@@ -106,10 +106,14 @@ const char* start_tracking() {
   // Some pages may still be protected, with writes to them forgotten.
   const Range range = heap.range(Half::scanned);
   if (!tracker::watch(range)) return refusal = "the kernel would not track the heap";
+  if (!tracker::written(Range::sized(range.begin, kPageBytes), false, [](Range /*run*/) {}))
+    return "the kernel no longer reports written pages";
   tracker::unprotect(heap.range(covered()));
   tracking = true;
   return nullptr;
 }
+
+bool is_tracking() { return tracking; }
 
 void watch_again(Range range) {
   if (tracking) tracking = tracker::watch(range);
@@ -235,6 +239,11 @@ Cards& of(Reader reader, BlockIndex block) {
   auto& table = table_of(reader);
   GLEANER_REQUIRE(block < table.size(), "the card tables cover the block");
   return table[block];
+}
+
+void set_all(Reader reader) {
+  const BlockIndex end = covered().end;
+  std::fill_n(table_of(reader).begin(), end, kAllCards);
 }
 
 void clear(Reader reader) {

@@ -21,6 +21,7 @@ enum class Reader : std::uint8_t { young, cycle };
 
 /// Starts tracking if it is not on. Gives null, or why it cannot be.
 const char* start_tracking();
+bool is_tracking();
 /// For pages that have just been mapped anew, which drops their registration.
 void watch_again(Range range);
 /// For good.
@@ -59,5 +60,7 @@ void cover_heap();
 /// One thread at a time sets a block's cards. The block came from list(), or the heap had it at cover_heap().
 Cards& of(Reader reader, BlockIndex block);
 void clear(Reader reader);
+/// Without tracking, any page may have been written.
+void set_all(Reader reader);
 
 }  // namespace gleaner::collectors::cards

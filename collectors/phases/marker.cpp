@@ -10,7 +10,35 @@ using platform::Locked;
 /// A job with this many tasks wakes the other workers at once.
 constexpr std::size_t kRecruitForTasks = 48;
 
+/// The byte tests let through the part of each half of the heap that is in use, or within the blacklist's reach. One
+/// test serves for both halves if they differ in one bit, which it ignores. Otherwise it lets everything through. A
+/// pointer to a part that the heap grows into after a job has begun is written after that too, and so it is another
+/// job's to find.
+LineTest test_for(Purpose purpose) {
+  constexpr unsigned kShift = 8 * (kTagByte - 1);
+  const Bytes half = heap.size / 2;
+  const auto used = [](runtime::Half each) { return heap.range(heap.used(each)).size(); };
+  const Bytes reach =
+      std::max(used(runtime::Half::scanned), used(runtime::Half::pointer_free)) + runtime::blacklist::kReach;
+  const Word first = heap.base.value() >> kShift;
+  const Word most = ((heap.base + reach).value() >> kShift) - first;
+  const bool folds = std::has_single_bit(half) && most < half >> kShift;
+  const std::uint8_t tag = tag_byte_of(heap.base);
+  return {{address_mask(purpose), heap.base.value(), heap.size},
+          {tag, 0xff, static_cast<std::uint8_t>(tag_byte_of(heap.range().end - 1) - tag)},
+          {static_cast<std::uint8_t>(first), static_cast<std::uint8_t>(folds ? ~(half >> kShift) : 0),
+           static_cast<std::uint8_t>(most)}};
+}
+
 }  // namespace
+
+void Marker::begin(Purpose purpose, const Job& job, bool alone) {
+  purpose_ = purpose;
+  line_test_ = test_for(purpose);
+  concurrent_ = job.concurrent;
+  alone_ = alone;
+  stopped_.store(false, std::memory_order_relaxed);  // Helpers join through the work gate, which orders this.
+}
 
 Tracer& Marker::tracer(unsigned worker) {
   while (tracer_count_ <= worker) tracers_[tracer_count_++] = platform::own_new<Tracer>(*this);
@@ -90,13 +118,10 @@ void Marker::work(unsigned worker, const Job& job, std::size_t tasks, Task task)
 
 bool Marker::run(const Job& job, std::size_t tasks, Task task) {
   tracer(job.workers - 1);
-  concurrent_ = job.concurrent;
-  purpose_ = Purpose::mark;
-  alone_ = false;
+  begin(Purpose::mark, job, false);
   lists_false_pointers_ = runtime::has_collected_types();
   next_task_ = 0;
   busy_ = 1;
-  stopped_ = false;
   tracers_[0]->scanned_ = 0;
   run_together(job.workers, [&](unsigned worker) { work(worker, job, tasks, task); });
   // The next job may have fewer workers, so the leader keeps what is left.
@@ -112,10 +137,7 @@ bool Marker::run(const Job& job, std::size_t tasks, Task task) {
 
 bool Marker::run_alone(Purpose purpose, const Job& job, FunctionRef<void(Tracer&)> task) {
   Tracer& own = tracer(0);
-  concurrent_ = job.concurrent;
-  purpose_ = purpose;
-  alone_ = true;
-  stopped_.store(false, std::memory_order_relaxed);
+  begin(purpose, job, true);
   task(own);
   do {
     if (!own.follow(job.limit) || (has_large_ && job.limit.reached())) return false;

@@ -65,6 +65,7 @@ class Marker {
     bool unaligned;
   };
 
+  void begin(Purpose purpose, const Job& job, bool alone);
   Tracer& tracer(unsigned worker);
   void add_large(Piece object);
   bool scan_large(Tracer& tracer);
@@ -73,6 +74,7 @@ class Marker {
 
   Trace trace_;
   Purpose purpose_ = Purpose::mark;
+  LineTest line_test_{};
   bool concurrent_ = false;
   bool alone_ = false;
   bool reports_attached_ = false;

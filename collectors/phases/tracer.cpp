@@ -7,36 +7,16 @@ namespace {
 using platform::Locked;
 
 /// The processor's own prefetching starts anew in each page, and rests while pointers are looked up.
-constexpr Bytes kPrefetchAhead = 2_KiB;
-
-/// The byte tests let through the part of each half of the heap that is in use, or within the blacklist's reach. One
-/// test serves for both halves if they differ in one bit, which it ignores. Otherwise it lets everything through. A
-/// pointer to a part that the heap grows into later is written later, and so it is another scan's to find.
-LineTest test_for(Word mask) {
-  constexpr unsigned kShift = 8 * (kTagByte - 1);
-  const Bytes half = heap.size / 2;
-  const auto used = [](runtime::Half each) { return heap.range(heap.used(each)).size(); };
-  const Bytes reach =
-      std::max(used(runtime::Half::scanned), used(runtime::Half::pointer_free)) + runtime::blacklist::kReach;
-  const Word first = heap.base.value() >> kShift;
-  const Word most = ((heap.base + reach).value() >> kShift) - first;
-  const bool folds = std::has_single_bit(half) && most < half >> kShift;
-  const std::uint8_t tag = tag_byte_of(heap.base);
-  return {{mask, heap.base.value(), heap.size},
-          {tag, 0xff, static_cast<std::uint8_t>(tag_byte_of(heap.range().end - 1) - tag)},
-          {static_cast<std::uint8_t>(first), static_cast<std::uint8_t>(folds ? ~(half >> kShift) : 0),
-           static_cast<std::uint8_t>(most)}};
-}
+constexpr Bytes kPrefetchAhead = 4_KiB;
 
 /// `words` is aligned and not empty, and there is room for its lines.
 void append(Lines& lines, Range words) {
   constexpr Word kWanted = Word{0xff} << Lines::kWantedShift;
   const std::size_t first = lines.count;
   std::size_t end = first;
-  for (Address line = words.begin.down(kLineBytes); line < words.end; line += kLineBytes, ++end) {
-    __builtin_prefetch((line + kPrefetchAhead).as());
+  for (Address line = words.begin.down(kLineBytes); line < words.end; line += kLineBytes, ++end)
     lines.pieces[end] = line.value() | kWanted;
-  }
+  lines.prefetch_ahead = kPrefetchAhead;
   lines.pieces[first] &= kWanted << words.begin.value() % kLineBytes / sizeof(Word) | ~kWanted;
   lines.pieces[end - 1] &= ~Word{0} >> -words.end.value() % kLineBytes / sizeof(Word);
   lines.count = end;
@@ -66,9 +46,10 @@ void Tracer::gather(Lines& lines, Range bounds) {
   if (lines.count == 0) return void(lines.unaligned = false);
   lines.unaligned &= marker_.purpose_ != Purpose::disown;
   // Long stretches of unaligned memory may be noise, so their tagged words are left to tagged_word_counts().
-  const Word mask = lines.unaligned && !bounds.empty() ? ~Word{0} : address_mask(marker_.purpose_);
+  LineTest test = marker_.line_test_;
+  if (lines.unaligned && !bounds.empty()) test.word.mask = ~Word{0};
   Bytes* const first = &offsets_[count_];
-  TracerLoops::Filtered filtered = loops_.filter(lines, test_for(mask), first, suspects_.data());
+  TracerLoops::Filtered filtered = loops_.filter(lines, test, first, suspects_.data());
   if (under_valgrind_) [[unlikely]] {
     // These come from uninitialised memory without a branch, so Memcheck would distrust all that follows from them.
     platform::valgrind::declare_defined(&filtered, sizeof filtered);
@@ -78,7 +59,7 @@ void Tracer::gather(Lines& lines, Range bounds) {
     for (const Bytes offset : std::span(first, filtered.offsets_end))
       *filtered.offsets_end++ = std::min(offset + lead, heap.size - 1);
   }
-  lines.count = 0;
+  lines.count = lines.prefetch_ahead = 0;
   lines.unaligned = false;
   count_ = static_cast<std::size_t>(filtered.offsets_end - offsets_.data());
   if (count_ >= kBatchOffsets) claim_gathered();
@@ -109,7 +90,7 @@ void Tracer::forget_gathered() { count_ = queued_.count = 0; }
 void Tracer::scan_in_pieces(Range range, bool unaligned) { marker_.add_large({range, unaligned}); }
 
 void Tracer::scan(Range range, bool unaligned) {
-  constexpr Bytes kPiece = 2_KiB;
+  constexpr Bytes kPiece = 4_KiB;
   if (range.size() < sizeof(Word)) return;
   const Range words{range.begin.up(sizeof(Word)), range.end.down(sizeof(Word))};
   unaligned = (unaligned || words.begin != range.begin) && marker_.purpose_ != Purpose::disown;
@@ -164,7 +145,19 @@ void Tracer::scan(Pages pages, Selection selection) {
   if (pages.cards != kAllCards)
     return for_each_stretch(pages, selection, [&](Range stretch) { queue(stretch, unaligned); });
   const Slots slots = heap.slots_of(pages.block);
-  for (unsigned at = 0; at < slots.count; at += 64) scan(slots, at, selection.find(slots.state + at, slots.count - at));
+  // The slots from `dense` on are all selected so far, and make one stretch.
+  unsigned dense = 0;
+  const auto queue_up_to = [&](unsigned end) {
+    if (dense < end) queue({slots[dense].address, slots[end].address}, unaligned);
+  };
+  for (unsigned at = 0; at < slots.count; at += 64) {
+    const std::uint64_t selected = selection.find(slots.state + at, slots.count - at);
+    if (selected == ~std::uint64_t{0} >> saturating_sub(at + 64, slots.count)) continue;
+    queue_up_to(at);
+    scan(slots, at, selected);
+    dense = at + 64;
+  }
+  queue_up_to(slots.count);
 }
 
 bool Tracer::flush() {

@@ -23,6 +23,27 @@ template <class Body>
   }
 }
 
+/// Drops the offsets that lead to old blocks, as most on an old page do. This table is small enough to be in the cache.
+/// `offsets` has zeros in its slack.
+std::span<Bytes> only_into_young_blocks(std::span<Bytes> offsets) {
+  const std::uint8_t* block_flags = heap.block_flags;
+  // Often all are dropped, and finding that out takes no store. The loads are atomic so that they stay single ones.
+  unsigned all_flags = 0;
+  for (const Bytes* some = offsets.data(); some < offsets.data() + offsets.size(); some += kLoopSlack) {
+#pragma GCC unroll 8
+    for (std::size_t lane = 0; lane < kLoopSlack; ++lane)
+      all_flags |= __atomic_load_n(block_flags + some[lane] / kBlockBytes, __ATOMIC_RELAXED);
+  }
+  if ((all_flags & runtime::block_flag::kYoung) == 0) return {};
+  Bytes* kept = offsets.data();
+  for (const Bytes offset : offsets) {
+    *kept = offset;
+    kept += block_flags[offset / kBlockBytes] & runtime::block_flag::kYoung;
+  }
+  std::fill_n(kept, kLoopSlack, 0);
+  return {offsets.data(), kept};
+}
+
 }  // namespace
 
 /// Does not branch on any state until it has asked for them all.
@@ -58,18 +79,9 @@ void Tracer::claim_gathered() {
   if (under_valgrind_) [[unlikely]] {
     platform::valgrind::declare_defined(offsets.data(), offsets.size_bytes());  // As in gather().
   }
-  if (marker_.trace_ == Trace::young && marker_.purpose_ == Purpose::mark) {
-    // Most words on an old page lead to old blocks, and this table is small enough to be in the cache.
-    const std::uint8_t* block_flags = heap.block_flags;
-    Bytes* kept = offsets.data();
-    for (const Bytes offset : offsets) {
-      *kept = offset;
-      kept += block_flags[offset / kBlockBytes] & runtime::block_flag::kYoung;
-    }
-    offsets = {offsets.data(), kept};
-  }
-  if (offsets.empty()) return;
   std::fill_n(offsets.data() + offsets.size(), kLoopSlack, 0);  // These lead nowhere, since no block starts the heap.
+  if (marker_.trace_ == Trace::young && marker_.purpose_ == Purpose::mark) offsets = only_into_young_blocks(offsets);
+  if (offsets.empty()) return;
   stack_.reserve(stack_.size() + offsets.size() + 1);
   with_purpose(marker_.purpose_, [&]<Purpose Aim> {
     for (std::size_t at = 0; at < offsets.size(); at += Targets::kMost)

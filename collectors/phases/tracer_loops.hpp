@@ -25,6 +25,8 @@ struct Lines {
   std::size_t count = 0;
   /// Some of them may hold pointers at any byte offset.
   bool unaligned = false;
+  /// Where they lie in long stretches, what lies this far beyond each is prefetched as it is scanned.
+  Bytes prefetch_ahead = 0;
   /// Each has a line's address, and in its top byte a bit for each word that is to be scanned.
   std::array<Word, kMost + kLoopSlack> pieces;
 

@@ -65,8 +65,10 @@ class GenericLoops {
   GLEANER_VECTOR_CODE static TracerLoops::Filtered filter_as(const Lines& lines, const LineTest test, Bytes* offsets,
                                                              Suspect* suspects) {
     constexpr std::uint64_t kAlignedTags = std::uint64_t{0x0101010101010101} << kTagByte;
+    const Bytes ahead = lines.prefetch_ahead;
     for (std::size_t index = 0, count = lines.count; index < count; ++index) {
       const Address address = Lines::address_of(lines.pieces[index]);
+      __builtin_prefetch((address + ahead).as(), 0, 2);  // The second-level cache can wait for more lines.
       const auto wanted = static_cast<unsigned>(lines.pieces[index] >> Lines::kWantedShift);
       const typename Vectors::Line line = Vectors::load(address);
       [[maybe_unused]] const unsigned kept = Vectors::keep(line, wanted, test.word, offsets);

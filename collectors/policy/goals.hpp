@@ -32,6 +32,8 @@ struct Goals {
   bool lean = false;
   /// Young collections must go on, even at a loss.
   bool needs_generations = false;
+  /// Where writes are not tracked, a large heap is marked in a snapshot and not in a pause.
+  bool takes_snapshots = false;
   /// This many full collections of CMS go without compaction, between two that compact.
   unsigned compact_every = 0;
 };
@@ -42,12 +44,16 @@ struct YoungSample {
   /// The part of the pause that went into stopping the threads and into their roots. A smaller eden would not shorten
   /// it.
   Duration fixed{};
+  /// Without write tracking, the part that went into scanning every old object. That does not depend on eden either.
+  Duration rescan{};
   /// The part that went into tracing dead objects. A larger eden would not make it rarer, and a collection of the whole
   /// heap would have to do it as well.
   Duration for_dead{};
   /// The time for which the program ran since the last collection, and the number of threads that allocated.
   Duration running{};
   unsigned threads = 1;
+  /// The bytes that stay, old ones included.
+  Bytes live = 0;
   /// The bytes that were found dead, and the part of those that waits for destructors.
   Bytes freed = 0, doomed = 0;
   /// The number of writes to protected pages.

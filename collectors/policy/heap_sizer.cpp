@@ -33,13 +33,12 @@ void HeapSizer::learn(const WholeSample& sample, Duration cost) {
   const double least = sample.mode == Mode::pause ? 0 : marking_ns_per_byte_ * tuning::kMarkingMemory;
   const Bytes marked = std::max(lasting_, sample.first_marked);
   if (marked >= tuning::kLeastMeasured)
-    marking_ns_per_byte_ = std::max(in_ns(sample.marking) / in_bytes(marked), least);
+    marking_ns_per_byte_.note(std::max(in_ns(sample.marking) / in_bytes(marked), least));
   cost_ = cost;
   note_fixed(sample.fixed);
-  // A busy machine stretches single pauses, so of the last two, the shorter counts.
-  fixed_ = std::min(sample.fixed, std::exchange(last_fixed_, sample.fixed));
+  fixed_.note(sample.fixed);
   const Bytes garbage = std::max(sample.freed, sample.doomed);
-  if (garbage >= tuning::kLeastMeasured) dead_ns_per_byte_ = in_ns(sample.for_dead) / in_bytes(garbage);
+  if (garbage >= tuning::kLeastMeasured) dead_ns_per_byte_.note(in_ns(sample.for_dead) / in_bytes(garbage));
   fruitless_ = sample.freed + sample.doomed < 1_MiB ? fruitless_ + 1 : 0;
   unchanged_ = lasting_ > lasting_before - lasting_before / 16 && !is_growing_ ? unchanged_ + 1 : 0;
 }
@@ -51,7 +50,7 @@ Bytes HeapSizer::most_room(const Goals& goals) const {
   if (goals.throughput) return std::max(2 * lasting_, tuning::kLeastOvershoot);
   const Bytes share = scaled(std::max(lasting_, root_bytes_), tuning::kMostRoomShare * goals.headroom);
   return std::max({share, goals.adaptive && !goals.lean ? tuning::kSmallHeapRoom : 0, tuning::kLeastRoom,
-                   room_for_fixed_cost(fixed_, growth_per_ns_)});
+                   room_for_fixed_cost(fixed(), growth_per_ns_)});
 }
 
 Bytes HeapSizer::lean_room(const Goals& goals, double bytes_per_ns) const {
@@ -71,13 +70,13 @@ Bytes HeapSizer::room_at(const Goals& goals, double bytes_per_ns) const {
   const Bytes worth = std::max(scaled(tuning::kMemoryWorth, discount_), 2 * lasting_);
   const Bytes best = best_room(goals, cost(), bytes_per_ns, worth, threads_);
   const Bytes least = std::max(
-      {scaled(lasting_, tuning::kLeastRoomShare), tuning::kLeastRoom, room_for_fixed_cost(fixed_, bytes_per_ns)});
+      {scaled(lasting_, tuning::kLeastRoomShare), tuning::kLeastRoom, room_for_fixed_cost(fixed(), bytes_per_ns)});
   return std::min(std::max(best, least), most_room(goals));
 }
 
 Duration HeapSizer::predict_pause(Bytes growth) const {
   const Bytes live = lasting_ + (is_growing_ ? growth : 0);
-  return fixed_ + from_ns(marking_ns_per_byte_ * in_bytes(live) + dead_ns_per_byte_ * in_bytes(floating() + growth));
+  return fixed() + from_ns(marking_ns_per_byte_ * in_bytes(live) + dead_ns_per_byte_ * in_bytes(floating() + growth));
 }
 
 Bytes HeapSizer::growth_within(Duration pause) const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "collectors/policy/goals.hpp"
+#include "collectors/policy/lesser_of_two.hpp"
 #include "collectors/policy/tuning.hpp"
 
 namespace gleaner::collectors {
@@ -36,7 +37,7 @@ class HeapSizer {
   [[nodiscard]] unsigned unchanged() const { return unchanged_; }
 
   /// What a collection costs the program, apart from the work on the dead.
-  [[nodiscard]] Duration cost() const { return std::max(cost_, fixed_ + marking()); }
+  [[nodiscard]] Duration cost() const { return std::max(cost_, fixed() + marking()); }
   /// How long one pause would take to mark the live bytes.
   [[nodiscard]] Duration marking() const { return from_ns(marking_ns_per_byte_ * in_bytes(lasting_)); }
   /// The part of a pause that depends on the roots alone.
@@ -51,8 +52,9 @@ class HeapSizer {
   double discount_ = 1;
   unsigned threads_ = 1;
   double growth_per_ns_ = 0;
-  double marking_ns_per_byte_ = tuning::kFirstMarkingNsPerByte, dead_ns_per_byte_ = 0;
-  Duration cost_{}, fixed_{}, last_fixed_ = Duration::max();
+  LesserOfTwo<double> marking_ns_per_byte_{tuning::kFirstMarkingNsPerByte}, dead_ns_per_byte_;
+  LesserOfTwo<Duration> fixed_;
+  Duration cost_{};
   Duration calm_fixed_{};
   /// The number of collections in a row that freed next to nothing.
   unsigned fruitless_ = 0;

@@ -26,6 +26,9 @@ Bytes Policy::lean_room() const {
 Bytes Policy::eden() const {
   Bytes most = saturating_sub(goals_.max_heap, heap_.kept()) / 2;
   if (is_lean()) most = std::min(most, scaled(lean_room(), tuning::kLeanEdenShare));
+  // With rescans, eden takes the place of the room that a snapshot's floating garbage has left.
+  if (const Bytes room = heap_.most_room(goals_); rescans())
+    most = std::min(most, std::max(saturating_sub(room, heap_.floating()), room / 3));
   return std::min(young_.eden(), std::max(most, tuning::kSmallestEden));
 }
 
@@ -51,7 +54,10 @@ void Policy::after_young(const YoungSample& sample) {
   if (generations_are_optional() && young_.bytes_per_ns() != 0) weigh_generations(sample);
   young_.learn(goals_, sample, size);
   heap_.note_fixed(sample.fixed);
-  if (!generational()) give_up_generations();
+  rescan_ns_per_byte_.note(in_ns(sample.rescan) / in_bytes(sample.live + 1));
+  rescan_discount_ = 1;
+  // Rescans are too dear to go on with while most of eden survives, as it does in a heap that is being built.
+  if (!generational() || (sample.rescan != Duration{} && sample.by_age[0] > size / 2)) give_up_generations();
 }
 
 void Policy::give_up_generations(std::size_t faults) {
@@ -68,7 +74,19 @@ bool Policy::try_generations() {
   return generational();
 }
 
+void Policy::lack_tracking() {
+  const double rescan_ns = rescan_ns_per_byte_ * rescan_discount_ * in_bytes(heap_.kept());
+  const double fork_ns = std::max(tuning::kForkNsPerByte * in_bytes(heap_.kept()), in_ns(snapshot_pause_));
+  const bool is_too_long =
+      goals_.takes_snapshots && rescan_ns > std::max(in_ns(goals_.max_pause), fork_ns) * tuning::kWorthOfShortStalls;
+  const bool saves_little = heap_.predict_pause(0) <= goals_.max_pause || 2 * rescan_ns > in_ns(heap_.marking());
+  // An embedder's programs turn tracking off to get whole-heap pauses.
+  if (is_too_long || saves_little || goals_.lean || !generations_are_optional()) give_up_generations();
+}
+
 void Policy::after_whole(const WholeSample& sample) {
+  // A rescan that was a little too long may have met a busy machine, so it gets another trial in the end.
+  rescan_discount_ = std::max(rescan_discount_ - tuning::kTrialShare, 0.5);
   pacer_.learn(sample);
   const Duration beside = from_ns(in_ns(std::max(sample.length - sample.pause, Duration{})) *
                                   std::max(sample.crowding, tuning::kInterference));
@@ -79,7 +97,10 @@ void Policy::after_whole(const WholeSample& sample) {
   heap_.learn(sample, std::max(cost - sample.for_dead, Duration{}));
   const Duration in_one_pause = sample.mode == Mode::pause ? cost : sample.fixed + heap_.marking() + sample.for_dead;
   modes_.learn(sample.mode, cost, in_one_pause);
-  if (sample.mode != Mode::pause) last_cycle_ = sample.mode;
+  if (sample.mode != Mode::pause) {
+    last_cycle_ = sample.mode;
+    snapshot_pause_.note(sample.mode == Mode::snapshot ? sample.pause - sample.fixed : Duration{});
+  }
   generations_.note_whole_heap(cost);
 }
 
@@ -100,7 +121,8 @@ Duration Policy::longest_full_pause() const {
   if (goals_.leaks_only) return 2 * goals_.max_pause;
   // A cycle has two pauses of its own, so it cannot beat a very short one, nor one whose work is mostly for the roots.
   const double share = cycle_cost() < tuning::kWorthOfShortStalls ? 0.25 : 1;
-  return std::max(from_ns(in_ns(goals_.max_pause) * share), heap_.fixed() * 3 / 2);
+  return std::max({from_ns(in_ns(goals_.max_pause) * share), heap_.fixed() * 3 / 2,
+                   from_ns(in_ns(snapshot_pause_) * tuning::kLeastSnapshotGain)});
 }
 
 Duration Policy::remark_budget() const { return from_ns(in_ns(goals_.max_pause) * tuning::kRemarkShare); }
@@ -157,7 +179,9 @@ Bytes Policy::overshoot() const {
 
 Pacing Policy::pacing() const {
   const Bytes ramp = pacer_.is_crowded() ? heap_.most_room(goals_) : overshoot();
-  const Bytes start = bound() + (heap_.is_building() ? ramp / 2 : 0);
+  // No young collection runs beside a snapshot, so what the program put into eden then would stay as floating garbage.
+  const Bytes start =
+      saturating_sub(bound(), rescans() ? floor() - heap_.kept() : 0) + (heap_.is_building() ? ramp / 2 : 0);
   return {start, ramp, pacer_.predict_cycle(start), goals_.max_pause / 4};
 }
 

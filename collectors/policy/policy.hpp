@@ -42,6 +42,9 @@ class Policy {
   void give_up_generations(std::size_t faults = 0);
   /// At the end of a trace of the whole heap, says whether young collections are to follow it.
   bool try_generations();
+  /// Writes are not tracked, so a young collection must rescan every old object. Gives up generations unless that
+  /// promises both less work than marking them and a pause that is no longer than the alternative's.
+  void lack_tracking();
 
   [[nodiscard]] bool generational() const { return generations_.is_on(); }
   /// Whether young collections may be given up for their cost.
@@ -72,6 +75,7 @@ class Policy {
   [[nodiscard]] unsigned fill_limit(bool scanned, Bytes in_blocks) const;
 
  private:
+  [[nodiscard]] bool rescans() const { return rescan_ns_per_byte_ != 0; }
   [[nodiscard]] bool is_lean() const;
   [[nodiscard]] Bytes lean_room() const;
   [[nodiscard]] double cycle_cost() const;
@@ -88,6 +92,11 @@ class Policy {
   Pacer pacer_;
   GenerationChooser generations_;
   ModeChooser modes_;
+  /// This is zero unless young collections go without write tracking.
+  LesserOfTwo<double> rescan_ns_per_byte_;
+  double rescan_discount_ = 1;
+  /// What a snapshot takes in pauses, beside the roots.
+  LesserOfTwo<Duration> snapshot_pause_;
   Mode last_cycle_ = Mode::incremental_update;
 };
 

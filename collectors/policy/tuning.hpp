@@ -13,6 +13,9 @@ namespace gleaner::collectors::tuning {
 inline constexpr Bytes kMemoryWorth = 96_MiB;
 /// The same for eden. It is less, since an eden that outgrows the last-level cache slows every allocation.
 inline constexpr Bytes kEdenWorth = 64_MiB;
+/// Where each young pause rescans the old objects, eden is worth this share of the live bytes. Measured: a larger eden
+/// holds so many old objects among its holes that the pauses grow by half, and save little time.
+inline constexpr double kRescanWorthShare = 0.25;
 /// Measured: how much more a byte of room costs, for want of cache, if the garbage in it has destructors.
 inline constexpr double kDoomedCachePrice = 2;
 /// The two prices hold at this `time_ratio`, which is the default.
@@ -54,6 +57,8 @@ inline constexpr double kYoungPauseAim = 0.6;
 /// Measured: a young pause takes at most this long for each byte of eden. What it takes beyond that goes into old
 /// pages, which a smaller eden would not spare it.
 inline constexpr double kMostYoungNsPerByte = 0.8;
+/// A pause that rescans the old objects may take this share of that time for the young ones, even past the goal.
+inline constexpr double kBeyondRescan = 0.3;
 /// The initial mark traces on for this share of the pause goal.
 inline constexpr double kHeadStartShare = 0.06;
 /// A remark resumes the program after this share of the pause goal. The rest is for the roots.
@@ -66,6 +71,8 @@ inline constexpr double kRemarkAim = 0.85;
 /// Measured: a fault on a protected page, and protecting that page again.
 inline constexpr Duration kFaultCost = std::chrono::nanoseconds(1500);
 inline Duration cost_of_faults(std::size_t count) { return kFaultCost * static_cast<Duration::rep>(count); }
+/// Measured: what a snapshot's fork takes for each live byte, once writes have split the heap's huge pages.
+inline constexpr double kForkNsPerByte = 0.03;
 /// Measured: what it saves to allocate from an eden that is in the cache, and not from memory.
 inline constexpr double kCacheGainNsPerByte = 0.04;
 /// Measured: marking beside the program takes cache and memory bandwidth from it, for this share of its length.
@@ -79,6 +86,9 @@ inline constexpr double kFirstMarkingNsPerByte = 0.25;
 
 /// A cycle may cost this many pauses and still be chosen for its shorter stalls. This is a choice.
 inline constexpr double kWorthOfShortStalls = 1.5;
+/// A snapshot slows the program far more than a pause does, so it must shorten the pause by this factor. This is a
+/// choice.
+inline constexpr double kLeastSnapshotGain = 1.5;
 /// Measured: with no idle processor, a cycle costs at least this many pauses, so it needs no trial to find that out.
 inline constexpr double kLeastCrowdedCost = 2;
 /// To make such a pause fit, the room may be cut by this factor at most.

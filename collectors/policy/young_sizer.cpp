@@ -14,25 +14,30 @@ void YoungSizer::set_goals(const Goals& goals) {
 }
 
 void YoungSizer::start_over(const Goals& goals) {
-  last_.reset();
+  costs_ = {};
   eden_ = std::min(eden_, tuning::kFirstEden);
   set_goals(goals);
 }
 
 void YoungSizer::resize_eden(const Goals& goals, const YoungSample& sample, Bytes eden) {
-  // A busy machine stretches single pauses, so of the last two, the shorter counts.
-  const Pause latest{sample.fixed, in_ns(sample.pause - sample.fixed) / in_bytes(eden)};
-  const Pause before = std::exchange(last_, latest).value_or(latest);
-  const Duration fixed = std::min(latest.fixed, before.fixed);
-  const double ns_per_byte = std::min(latest.ns_per_byte, before.ns_per_byte);
+  costs_.for_roots.note(sample.fixed);
+  costs_.rescan.note(sample.rescan);
+  costs_.ns_per_byte.note(in_ns(sample.pause - sample.fixed - sample.rescan) / in_bytes(eden));
+  const double for_roots_ns = in_ns(costs_.for_roots);
+  const double rescan_ns = in_ns(costs_.rescan);
 
   const Duration cost = sample.pause - sample.for_dead + tuning::cost_of_faults(sample.faults) / sample.threads;
-  const Bytes worth = scaled(tuning::kEdenWorth, discount_for_doomed(sample.doomed, sample.freed));
-  const Bytes best =
-      std::max(best_room(goals, cost, bytes_per_ns_, worth, sample.threads), room_for_fixed_cost(fixed, bytes_per_ns_));
+  const Bytes usual_worth = scaled(tuning::kEdenWorth, discount_for_doomed(sample.doomed, sample.freed));
+  // A rescan grows with the heap, and so does the memory that is worth spending to make it rarer.
+  const Bytes worth =
+      sample.rescan != Duration{} ? std::max(usual_worth, scaled(sample.live, tuning::kRescanWorthShare)) : usual_worth;
+  const Bytes best = std::max(best_room(goals, cost, bytes_per_ns_, worth, sample.threads),
+                              room_for_fixed_cost(costs_.for_roots, bytes_per_ns_));
   // Where the fixed part alone misses the goal, a tiny eden would only make such pauses frequent.
-  const double variable_ns = std::max(in_ns(goals.max_pause) * tuning::kYoungPauseAim - in_ns(fixed), in_ns(fixed));
-  const Bytes fitting = from_bytes(variable_ns / std::clamp(ns_per_byte, 1e-6, tuning::kMostYoungNsPerByte));
+  const double variable_ns = std::max(in_ns(goals.max_pause) * tuning::kYoungPauseAim - for_roots_ns - rescan_ns,
+                                      for_roots_ns + rescan_ns * tuning::kBeyondRescan);
+  const Bytes fitting =
+      from_bytes(variable_ns / std::clamp<double>(costs_.ns_per_byte, 1e-6, tuning::kMostYoungNsPerByte));
   // The model is linear, and the heap is not, so eden moves by steps.
   eden_ = std::max(std::clamp((std::min(best, fitting) + eden) / 2, eden / 2, 2 * eden), tuning::kSmallestEden);
 }

@@ -1,9 +1,8 @@
 // How large eden and the survivor space are, and at what age survivors are promoted.
 #pragma once
 
-#include <optional>
-
 #include "collectors/policy/goals.hpp"
+#include "collectors/policy/lesser_of_two.hpp"
 #include "collectors/policy/tuning.hpp"
 
 namespace gleaner::collectors {
@@ -22,9 +21,10 @@ class YoungSizer {
   [[nodiscard]] double bytes_per_ns() const { return bytes_per_ns_; }
 
  private:
-  struct Pause {
-    Duration fixed{};
-    double ns_per_byte = 0;
+  /// The parts of a pause.
+  struct Costs {
+    LesserOfTwo<Duration> for_roots, rescan;
+    LesserOfTwo<double> ns_per_byte;
   };
 
   void resize_eden(const Goals& goals, const YoungSample& sample, Bytes eden);
@@ -32,7 +32,7 @@ class YoungSizer {
 
   Bytes eden_ = tuning::kFirstEden;
   double bytes_per_ns_ = 0;
-  std::optional<Pause> last_;
+  Costs costs_;
   unsigned tenuring_age_ = 15;
   /// The bytes that survived their first collection in the last pause.
   Bytes last_first_age_ = 0;

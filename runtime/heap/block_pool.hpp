@@ -49,6 +49,7 @@ class BlockPool {
   void for_each_spare_run(FunctionRef<void(Range)> visit);
 
   [[nodiscard]] Bytes bytes_in_use() const { return in_use_; }
+  [[nodiscard]] Bytes bytes_spare() const { return spare_; }
   /// What is in use or spare.
   [[nodiscard]] Bytes bytes_held() const { return in_use_ + spare_; }
   /// Sets the size that the collector expects the heap to reach. Spare blocks are not released to stay under it.

@@ -76,8 +76,7 @@ TEST_F(Generations, WhenTheOldGenerationIsFullTheWholeHeapIsCollected) {
   EXPECT_GT(stats().full_collections + stats().concurrent_cycles, 0U);
 }
 
-TEST_F(Generations, OldMemoryOfEveryKindKeepsYoungObjects) {
-  if (passes_with("max_tenuring=3")) return;
+void expect_old_memory_to_keep_young_objects(void (*collect_young)(unsigned count)) {
   static std::array<Link*, 1_MiB> large_root_area;
   std::vector<Link*> in_malloc(5000);
   const std::array places{&gc_new<Link>()->next, gc_new_array<Link*>(1_MiB) + 777'777, &in_malloc[4000],
@@ -99,12 +98,35 @@ TEST_F(Generations, OldMemoryOfEveryKindKeepsYoungObjects) {
     });
     // No further write tells of these edges, while the lists stay young and then grow old.
     for (int age = 0; age < 6; ++age) {
-      collect_young();
+      collect_young(1);
       leaving_no_trace([&] {
         for (Link** place : places) EXPECT_TRUE(is_whole(*place, 100)) << age << " " << by_kernel;
       });
     }
   }
+}
+
+TEST_F(Generations, OldMemoryOfEveryKindKeepsYoungObjects) {
+  if (passes_with("max_tenuring=3")) return;
+  expect_old_memory_to_keep_young_objects(collect_young);
+}
+
+/// No full pause meets this goal, and with forced collections no young one is weighed.
+TEST(Untracked, OldMemoryOfEveryKindKeepsYoungObjects) {
+  if (passes_alone("tracking=off,snapshots=off,max_pause=10us,collect_every=512k,max_tenuring=3")) return;
+  expect_old_memory_to_keep_young_objects([](unsigned count) { provoke(&statistics::young_collections, count); });
+}
+
+TEST(Untracked, AHeapThatIsSlowToMarkGetsYoungCollections) {
+  if (passes_alone("tracking=off,snapshots=off,max_pause=100us")) return;
+  constexpr std::size_t kLength = 16_MiB / sizeof(Link);
+  const Link* list = make_list(kLength);
+  collect();
+  const statistics before = stats();
+  make_garbage(200_MiB);
+  EXPECT_GT(stats().young_collections - before.young_collections, stats().full_collections - before.full_collections);
+  EXPECT_GT(stats().reclaimed_bytes - before.reclaimed_bytes, 150_MiB);
+  EXPECT_TRUE(is_whole(list, kLength));
 }
 
 TEST_F(Generations, ConcurrentCyclesKeepPointersThatMoveBehindTheMarker) {
@@ -147,8 +169,8 @@ TEST_F(Generations, WeakMapValuesThatMoveDuringACycleAreKept) {
   EXPECT_GT(stats().moved_bytes, 0U);
 }
 
-TEST(Untracked, EveryCollectionTakesTheWholeHeap) {
-  if (passes_alone("tracking=off,snapshots=off")) return;
+TEST(Untracked, ASmallHeapIsCollectedWhole) {
+  if (passes_alone("tracking=off,snapshots=off,max_pause=1s")) return;
   const Link* list = make_list(100'000);
   provoke(&statistics::full_collections, 3);
   EXPECT_EQ(stats().young_collections + stats().concurrent_cycles, 0U);

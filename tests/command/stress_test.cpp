@@ -23,7 +23,8 @@ INSTANTIATE_TEST_SUITE_P(Options, StressPasses,
                                          "collector=parallel,verify=on,fault=evacuation",
                                          "collector=cms,verify=on,young_size=2m,max_tenuring=1",
                                          "collector=g1,verify=on,young_size=2m,max_tenuring=1",
-                                         "collector=g1,verify=on,tracking=off"));
+                                         "collector=g1,verify=on,tracking=off",
+                                         "collector=cms,verify=on,tracking=off,max_pause=10us"));
 
 TEST(Stress, CatchesAMissedRoot) {
   const Outcome outcome = stress("fault=missed_root");

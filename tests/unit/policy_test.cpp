@@ -37,6 +37,33 @@ TEST(Policy, TheGoalFollowsTheLiveBytesWithinTheLimits) {
   }
 }
 
+TEST(Policy, OneStretchedPauseDoesNotBringOnCycles) {
+  const WholeSample usual = whole_with(8_MiB, 20ms);
+  WholeSample stretched = usual;
+  stretched.marking *= 5;
+  Policy policy = steady_policy(usual);
+  // With no idle processor, cycles are dear.
+  policy.after_whole({.mode = Mode::incremental_update, .live = 8_MiB, .marking = usual.marking, .pause = 10ms});
+  const HeapState heap{.occupancy = 9_MiB, .cycle_is_possible = true};
+  ASSERT_FALSE(policy.prefers_cycle(heap));
+  policy.after_whole(stretched);
+  EXPECT_FALSE(policy.prefers_cycle(heap));
+  policy.after_whole(stretched);
+  EXPECT_TRUE(policy.prefers_cycle(heap));
+}
+
+TEST(Policy, ASnapshotMustShortenThePause) {
+  const auto prefers_cycle = [](Duration fork) {
+    WholeSample sample = whole_with(32_MiB);
+    sample.mode = Mode::snapshot;
+    sample.first_marked = sample.live;
+    sample.pause = fork;
+    return steady_policy(sample).prefers_cycle({.occupancy = 33_MiB, .cycle_is_possible = true});
+  };
+  EXPECT_TRUE(prefers_cycle(2ms));
+  EXPECT_FALSE(prefers_cycle(7ms));
+}
+
 TEST(Policy, RoomGoesByTheSquareRootOfTheRateUpToItsBound) {
   const auto room = [](Duration running) {
     HeapSizer sizer;

@@ -22,6 +22,8 @@ struct Program {
 struct Machine {
   unsigned processors = 2;
   bool tracks_writes = true;
+  /// What one worker takes to rescan the old objects where writes are not tracked. Zero rules that out.
+  double rescan_ns_per_byte = 0;
 };
 
 /// These are measured once the heap is built.
@@ -39,7 +41,9 @@ class Simulator final : Collections {
   Simulator(runtime::CollectorKind kind, const Machine& machine, const Program& program, Goals goals = {})
       : machine_(machine), program_(program), collector_(make_collector(kind, *this, policy_)) {
     collector_.amend_goals(goals, false);
+    goals.takes_snapshots = collector_.is_concurrent();
     policy_ = Policy(goals);
+    notice_tracking();
   }
 
   /// Builds the heap, and then allocates `rounds` times its size twice over. Gives the figures of the second stretch.
@@ -70,10 +74,15 @@ class Simulator final : Collections {
     return {.occupancy = occupancy(),
             .eden_used = eden_,
             .allocated_since_whole_heap = allocated_ - allocated_at_whole_,
-            .young_is_possible = machine_.tracks_writes && policy_.generational(),
+            .young_is_possible = policy_.generational() && (machine_.tracks_writes || work_left_ <= Duration{}),
             .cycle_is_possible = true,
             .cycle_is_marking = work_left_ > Duration{},
             .mode = sample_.mode};
+  }
+
+  void notice_tracking() {
+    if (machine_.tracks_writes || !policy_.generational()) return;
+    machine_.rescan_ns_per_byte != 0 ? policy_.lack_tracking() : policy_.give_up_generations();
   }
 
   void pause(Duration length) {
@@ -111,13 +120,16 @@ class Simulator final : Collections {
 
   void young(const YoungRequest& request) override {
     const unsigned workers = request.workers == Workers::all ? machine_.processors : 1;
-    const std::size_t pages = pages_written(eden_);
-    const Duration length = program_.root_cost + marking(surviving_ + pages * kPageBytes, workers) +
+    const std::size_t pages = machine_.tracks_writes ? pages_written(eden_) : 0;
+    const Duration rescan = from_ns(in_bytes(old_) * machine_.rescan_ns_per_byte / workers);
+    const Duration length = program_.root_cost + rescan + marking(surviving_ + pages * kPageBytes, workers) +
                             from_ns(in_bytes(eden_) * kSweepingNsPerByte / workers);
     const YoungSample sample{.pause = length,
                              .fixed = program_.root_cost,
+                             .rescan = rescan,
                              .running = now_ - last_collection_,
                              .threads = program_.threads,
+                             .live = old_ + surviving_,
                              .freed = eden_ - surviving_,
                              .faults = pages,
                              .by_age = {surviving_}};
@@ -129,6 +141,7 @@ class Simulator final : Collections {
     last_collection_ = now_;
     ++figures_.young;
     policy_.after_young(sample);
+    notice_tracking();
   }
 
   void mixed(const YoungRequest& request, Duration /*budget*/) override { young(request); }
@@ -154,8 +167,9 @@ class Simulator final : Collections {
     work_left_ = {};
     last_collection_ = now_;
     allocated_at_whole_ = allocated_;
-    if (policy_.try_generations() && !machine_.tracks_writes) policy_.give_up_generations();
+    if (machine_.tracks_writes) policy_.try_generations();
     policy_.after_whole(sample_);
+    if (!machine_.tracks_writes && policy_.try_generations()) notice_tracking();
   }
 
   void full(const char* /*name*/, Workers workers, const FullRequest& /*request*/) override {

@@ -50,8 +50,28 @@ TEST_P(AtScale, WithoutWriteTracking) {
   EXPECT_LE(figures.peak, 2 * live);
 }
 
+TEST_P(AtScale, RescansStandInForWriteTracking) {
+  const Figures figures =
+      Simulator(CollectorKind::cms, {machine.processors, false, 0.03}, {.live = live, .threads = threads}).run(10);
+  EXPECT_GT(figures.young, 4 * figures.snapshots);
+  EXPECT_EQ(figures.full, 0);
+  EXPECT_LE(in_ns(figures.longest_pause), 2 * tuning::kForkNsPerByte * in_bytes(live));
+  EXPECT_LE(figures.peak, live * 5 / 2);
+}
+
 INSTANTIATE_TEST_SUITE_P(Simulator, AtScale,
                          testing::Combine(testing::Values(1U, 16U, 64U), testing::Values(2_GiB, 16_GiB, 256_GiB)));
+
+TEST(Simulator, RescansAreLeftOutWhereTheyDoNotPay) {
+  const auto run = [](double rescan_ns_per_byte, const Program& program) {
+    return Simulator(CollectorKind::cms, {2, false, rescan_ns_per_byte}, program).run(20);
+  };
+  EXPECT_GT(run(0.03, {}).young, 0);
+  EXPECT_EQ(run(0.03, {.live = 8_MiB}).young, 0) << "a full pause meets the goal";
+  EXPECT_EQ(run(0.3, {}).young, 0) << "a fork is far shorter";
+  const Figures surviving = run(0.03, {.survival = 0.9});
+  EXPECT_LE(surviving.young, surviving.snapshots) << "one trial after each cycle at most";
+}
 
 TEST(Simulator, ALargeFixedCostMakesCollectionsRarer) {
   for (const bool tracks_writes : {true, false}) {
