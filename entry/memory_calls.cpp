@@ -22,6 +22,7 @@
 #include "runtime/allocation/allocation.hpp"
 #include "runtime/heap/heap_map.hpp"
 #include "runtime/roots/clean_roots.hpp"
+#include "runtime/roots/roots.hpp"
 #include "runtime/roots/unwritten_files.hpp"
 #include "runtime/threads/safepoint.hpp"
 
@@ -128,7 +129,8 @@ std::optional<long> prepare_for_call(long number, const Arguments& arguments) {
     case SYS_io_setup:
       // A pause would notice too, but the context may be gone again before the next.
       ensure_started();
-      stop_tracking_heap(collectors::cards::kUsesNativeAio);
+      note_unseen_writer(kUsesNativeAio);
+      stop_tracking_heap(kUsesNativeAio);
       return {};
     default:
       return {};

@@ -35,6 +35,7 @@ struct Mapping {
   [[nodiscard]] bool is_shared_memory() const;
   [[nodiscard]] bool is_io_uring() const { return name == kIoUringName; }
   [[nodiscard]] bool is_native_aio() const { return name.starts_with("/[aio]"); }
+  [[nodiscard]] bool is_rdma() const { return name.starts_with("/dev/infiniband/"); }
 };
 
 class Mappings {

@@ -5,12 +5,10 @@
 #include "collectors/phases/verifier.hpp"
 #include "collectors/phases/workers.hpp"
 #include "platform/pagemap.hpp"
-#include "platform/text.hpp"
 #include "platform/write_tracker.hpp"
 #include "runtime/base/check.hpp"
 #include "runtime/base/ledger.hpp"
 #include "runtime/heap/swap_space.hpp"
-#include "runtime/roots/roots.hpp"
 #include "runtime/threads/safepoint.hpp"
 
 namespace gleaner::collectors::cards {
@@ -122,14 +120,6 @@ void watch_again(Range range) {
 void stop_tracking(const char* reason) {
   if (std::exchange(tracking, false)) tracker::unwatch(heap.range(Half::scanned));
   refusal = reason;
-}
-
-void notice_devices() {
-  if (refusal != nullptr) return;
-  for (const platform::Mapping& mapping : runtime::open_mappings().all()) {
-    if (platform::has_prefix(mapping.name, "/[aio]")) stop_tracking(kUsesNativeAio);
-    if (platform::has_prefix(mapping.name, "/dev/infiniband/")) stop_tracking("the program uses RDMA");
-  }
 }
 
 bool harvest(unsigned workers) {

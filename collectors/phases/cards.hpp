@@ -26,9 +26,6 @@ bool is_tracking();
 void watch_again(Range range);
 /// For good.
 void stop_tracking(const char* reason);
-/// In a pause, after its roots are open: stops tracking if the process has set up a device that writes at any time.
-void notice_devices();
-inline constexpr const char* kUsesNativeAio = "the program uses native AIO";
 
 /// Sets the cards of the written pages. False if tracking is lost. More than one worker only in a pause.
 [[nodiscard]] bool harvest(unsigned workers);

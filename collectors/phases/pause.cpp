@@ -64,11 +64,8 @@ Pause::Pause(Event& event, const char* name, std::optional<runtime::RootScope> s
         event.kind == EventKind::cycle);
   }
   roots_ = found.roots;
-  if (found.uses_io_uring) {
-    hazards.io_uring = true;
-    cards::stop_tracking("the program uses io_uring");
-  }
-  cards::notice_devices();
+  if (found.uses_io_uring) hazards.io_uring = true;
+  if (found.unseen_writer != nullptr) cards::stop_tracking(found.unseen_writer);
   if (found.has_guarded_heap) runtime::heap_has_guard_pages = hazards.guarded_heap = true;
 
   pieces.clear();

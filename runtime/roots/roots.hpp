@@ -39,7 +39,9 @@ struct RootSet {
   const char* failure;
   /// Readable until close_roots(), from any thread that has called allow_protected_reads().
   std::span<const Root> roots;
-  /// The kernel writes memory and holds pointers unseen: no tracking, no moving, no reclaiming of malloc blocks.
+  /// Null, or why pages may be written with no fault. No root was left out as clean then, and no card can be trusted.
+  const char* unseen_writer;
+  /// The kernel also holds pointers unseen: no moving, and no reclaiming of malloc blocks.
   bool uses_io_uring;
   /// The program made pages of the heap unreadable. They are readable until close_roots(), but not between pauses.
   bool has_guarded_heap;
@@ -61,6 +63,9 @@ bool may_miss_roots();
 bool uses_native_aio();
 /// The program has made an io_uring that has no mapping. Needs no lock.
 void note_io_uring();
+/// The program is about to set up a device that writes to its memory at any time. Needs no lock.
+void note_unseen_writer(const char* reason);
+inline constexpr const char* kUsesNativeAio = "the program uses native AIO";
 /// Before the world resumes, after a failure too.
 void close_roots();
 /// Lifts the calling thread's memory protection keys and Valgrind's checks, and gives the value to restore.

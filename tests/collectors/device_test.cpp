@@ -107,15 +107,56 @@ TEST_F(DirectRead, OutlastsACycleWithoutTheWrappers) {
       [](int file, void* to) { return platform::raw_syscall(SYS_pread64, file, to, kTransfer, 0); });
 }
 
-TEST(NativeAio, EndsTracking) {
-  aio_context_t context = 0;
-  if (platform::raw_syscall(SYS_io_setup, 1, &context) != 0) GTEST_SKIP() << "no native AIO here";
-  platform::raw_syscall(SYS_io_destroy, std::exchange(context, 0));
+class NativeAio : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (platform::raw_syscall(SYS_io_setup, 1, &context_) != 0) GTEST_SKIP() << "no native AIO here";
+    close_context();
+  }
+  void close_context() { platform::raw_syscall(SYS_io_destroy, std::exchange(context_, 0)); }
+  long open_unseen() { return platform::raw_syscall(SYS_io_setup, 1, &context_); }
+  long open_through_libc() { return syscall(SYS_io_setup, 1, &context_); }
+
+  /// With these, young collections go on once the heap is no longer tracked.
+  static constexpr const char* kRescans = "young_size=0,min_heap=0,collector=parnew,max_pause=10us,collect_every=512k";
+
+  static void expect_roots_to_be_rescanned(const std::function<void()>& use_aio) {
+    sent.fill(nullptr);
+    sent[0] = gc_new_array<long>(1_MiB);  // An empty heap would always be collected whole.
+    collect_fully();
+    provoke(&statistics::young_collections);
+    const std::uint64_t full_collections = stats().full_collections;
+    use_aio();
+    leaving_no_trace([] { watched[0] = sent[sent.size() / 2] = gc_new<long>(); });
+    ASSERT_TRUE(hide_writes(Range::sized(Address::of(&sent[sent.size() / 2]), kPageBytes)));
+    provoke(&statistics::young_collections);
+    EXPECT_EQ(stats().full_collections, full_collections);
+    EXPECT_TRUE(watched[0]);
+  }
+
+ private:
+  aio_context_t context_ = 0;
+};
+
+TEST_F(NativeAio, EndsTracking) {
   if (passes_alone("")) return;
   ASSERT_TRUE(start_cycle(false));
-  ASSERT_EQ(platform::raw_syscall(SYS_io_setup, 1, &context), 0);
+  ASSERT_EQ(open_unseen(), 0);
   collect_fully();
   EXPECT_FALSE(start_cycle(false));
+}
+
+TEST_F(NativeAio, ThePauseThatFindsItTrustsNoRootToBeUnwritten) {
+  if (passes_alone(kRescans)) return;
+  expect_roots_to_be_rescanned([&] { ASSERT_EQ(open_unseen(), 0); });
+}
+
+TEST_F(NativeAio, NoPauseTrustsARootToBeUnwrittenOnceTheContextIsGone) {
+  if (passes_alone(kRescans)) return;
+  expect_roots_to_be_rescanned([&] {
+    ASSERT_EQ(open_through_libc(), 0);
+    close_context();
+  });
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include "collectors/control/driver.hpp"
 #include "collectors/control/scheduler.hpp"
+#include "platform/write_tracker.hpp"
 
 namespace gleaner::test {
 
@@ -44,5 +45,9 @@ bool is_precleaning() {
 }
 
 bool allocates_marked() { return (heap.new_state & slot_state::kWhite) == 0; }
+
+bool hide_writes(Range pages) {
+  return platform::write_tracker::written(pages, true, [](Range /*run*/) {});
+}
 
 }  // namespace gleaner::test
