@@ -34,15 +34,6 @@ void count_finalizable(ThreadHeap& thread, unsigned count, unsigned step) {
   if (thread.unpaced >= step) thread.end_credit();
 }
 
-/// A few words can blacklist a whole block of long slots, which then lies idle until the next sweep. That must not
-/// use up the heap.
-bool may_pass_over(Bytes slot_size) {
-  constexpr Bytes kLongestAlwaysPassed = 512, kLeastWaste = 16_MiB;
-  const Bytes in_use = block_pool::bytes_in_use();
-  return slot_size <= kLongestAlwaysPassed ||
-         in_use < std::min({ledger.collected_limit / 2, heap.room / 2, 2 * ledger.used() + kLeastWaste});
-}
-
 /// Points the thread's buffer at the slots of `block` from `first` on, and gives the index after the last that it got.
 unsigned fill_buffer(ThreadHeap& thread, const SlotClass& slot_class, BlockIndex block, unsigned first, Bytes size) {
   AllocationBuffer& buffer = thread.buffers[slot_class.id];
@@ -58,7 +49,7 @@ unsigned fill_buffer(ThreadHeap& thread, const SlotClass& slot_class, BlockIndex
             .refill_size = static_cast<std::uint16_t>(size),
             .pristine = heap.blocks[block].pristine,
             .finalizable = slot_class.type->is_finalizable(),
-            .blacklisted = blacklist::has_any(block) && may_pass_over(slots.size),
+            .blacklisted = blacklist::has_any(block) && blacklist::may_pass_over(slots.size),
             .active = true};
   if (sites::is_sampling()) buffer.stride = sites::unaliased(buffer.stride, slots.count);
   return end;

@@ -1,5 +1,7 @@
 #include "runtime/heap/blacklist.hpp"
 
+#include "runtime/base/ledger.hpp"
+#include "runtime/heap/block_pool.hpp"
 #include "runtime/heap/sweep.hpp"
 
 namespace gleaner::runtime::blacklist {
@@ -57,6 +59,13 @@ std::uint64_t find(Address first, Bytes slot_size, unsigned count) {
   for_each_in(Range::sized(first, count * slot_size),
               [&](Address address) { listed |= std::uint64_t{1} << (address - first) / slot_size; });
   return listed;
+}
+
+bool may_pass_over(Bytes size) {
+  constexpr Bytes kLongestAlwaysPassed = 512, kLongestPassed = 1_MiB, kLeastWaste = 16_MiB;
+  const Bytes most_in_use = std::min({ledger.collected_limit / 2, heap.room / 2, 2 * ledger.used() + kLeastWaste});
+  // A longer object could seldom avoid them all.
+  return size <= kLongestAlwaysPassed || (size <= kLongestPassed && block_pool::bytes_in_use() < most_in_use);
 }
 
 void for_each_new(FunctionRef<void(Address)> visit) {

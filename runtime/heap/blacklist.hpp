@@ -20,6 +20,9 @@ void add(Address address);
 /// A bit for each of the `count` slots from `first` on that is listed. They lie in one block, and are at most 64.
 std::uint64_t find(Address first, Bytes slot_size, unsigned count);
 bool has_any(BlockIndex block);
+/// Whether objects of this size should avoid the listed places. A few words can list a whole block of long slots, which
+/// then lies idle until the next sweep, and that must not use up the heap.
+bool may_pass_over(Bytes size);
 /// Passes the entries that were added since the last whole-heap sweep began.
 void for_each_new(FunctionRef<void(Address)> visit);
 

@@ -44,10 +44,9 @@ block_pool::Run take_run(const SlotClass& slot_class, Bytes size, Bytes alignmen
   return run;
 }
 
-/// Gives a run for a large object that no word points into yet, if one of the first few is such a run. A longer object
-/// could seldom avoid them all, and one with no pointers would keep only itself.
+/// Gives a run for a large object that no word points into yet, if one of the first few is such a run. An object with
+/// no pointers would keep only itself.
 block_pool::Run take_unlisted_run(const SlotClass& slot_class, Bytes size, Bytes alignment) {
-  constexpr Bytes kLongestPlaced = 1_MiB;
   const auto is_listed = [](Range run) {
     for (BlockIndex block = heap.block_at(run.begin); block < heap.block_at(run.end); ++block) {
       if (blacklist::has_any(block)) return true;
@@ -56,10 +55,10 @@ block_pool::Run take_unlisted_run(const SlotClass& slot_class, Bytes size, Bytes
   };
   block_pool::Run run = take_run(slot_class, size, alignment);
   const Type& type = *slot_class.type;
-  if (run.range.empty() || size > kLongestPlaced || type.is_explicit() || !type.has(detail::scanned)) return run;
+  if (run.range.empty() || type.is_explicit() || !type.has(detail::scanned)) return run;
   std::array<Range, 3> passed;
   std::size_t count = 0;
-  while (count < passed.size() && is_listed(run.range)) {
+  while (count < passed.size() && blacklist::may_pass_over(size) && is_listed(run.range)) {
     const block_pool::Run next = take_run(slot_class, size, alignment);
     if (next.range.empty()) break;
     passed[count++] = std::exchange(run, next).range;
