@@ -188,8 +188,8 @@ int examine_machine() {
                                                               : "\nWithin the limits above, these work here")
               << ": young collections, concurrent marking and short pauses.\n";
   } else {
-    std::cout << "\nPrograms give the same results here, but with no young collections. The heap is marked in a\n"
-                 "forked snapshot, or else in a whole-heap pause.\n"
+    std::cout << "\nPrograms give the same results here, but more slowly. Young collections rescan all old objects,\n"
+                 "and the heap is marked in a forked snapshot, or else in a whole-heap pause.\n"
               << kTrackingAdvice;
   }
   if (!no_residency.empty())

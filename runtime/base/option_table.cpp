@@ -104,7 +104,7 @@ constexpr std::array kTable{
     row<&Options::verify>({"verify", toggle,
         "For tests: check each collection against a separate, simple trace", "VerifyAfterGC"}, kRecords),
     row<&Options::tracking>({"tracking", toggle,
-        "Use the kernel's write tracking; without it, every collection takes the whole heap in one pause"}, kAtLoad),
+        "Uses the kernel's write tracking; without it, young collections rescan the old objects and cycles need a snapshot"}, kAtLoad),
     row<&Options::snapshots>({"snapshots", toggle,
         "Marks a forked snapshot of the process beside the program, where writes cannot be tracked or vast new roots appear"}),
     row<&Options::fault>(choice_of("fault", "none|missed_root|missed_sweep|missed_pin|evacuation|second_remark|full_disk|lost_write",

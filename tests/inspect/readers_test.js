@@ -83,7 +83,7 @@ test('the report shows the run, advises, and treats names as text', async () => 
     assert.deepEqual([page.heading, page.intruders, page.overflow], [name, 0, false]);
     assert.deepEqual(page.requests, [`file://${folder}/busy.html`]);
     assert.ok(page.drawn.every((width) => width > 1), `${page.drawn}`);
-    // Where the kernel cannot track writes, there are no young collections.
+    // Where the kernel cannot track writes, a heap this small has no young collections.
     assert.match(page.advice, young > 0 ? /young generation is too small/ : /write tracking/);
     assert.doesNotMatch(page.advice, /goal of 0\.00/);
     assert.equal(Number(page.all[1].replaceAll(',', '')), pauses.length);

@@ -97,8 +97,9 @@ Finding on_tracking(const History& history) {
   const auto untracked =
       collections_where(history, [&](const Collection& one) { return one.remarks.starts_with(kRemark); });
   if (untracked.empty()) return {};
-  return Advice{true, "Each collection takes the whole heap in one pause.",
-                "Young and concurrent collections need the kernel's write tracking, which is missing (" +
+  return Advice{true, "Without write tracking, collections take longer.",
+                "Young collections must rescan all old objects, and cycles must fork, since the kernel does not report "
+                "written pages (" +
                     untracked.back().remarks.substr(kRemark.size()) + "). gleaner doctor says more."};
 }
 
