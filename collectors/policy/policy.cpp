@@ -76,9 +76,10 @@ bool Policy::try_generations() {
 
 void Policy::lack_tracking() {
   const double rescan_ns = rescan_ns_per_byte_ * rescan_discount_ * in_bytes(heap_.kept());
-  const double fork_ns = std::max(tuning::kForkNsPerByte * in_bytes(heap_.kept()), in_ns(snapshot_pause_));
+  const double fork_ns =
+      std::max({tuning::kForkNsPerByte * in_bytes(heap_.kept()), in_ns(fork_), in_ns(goals_.max_pause)});
   const bool is_too_long =
-      goals_.takes_snapshots && rescan_ns > std::max(in_ns(goals_.max_pause), fork_ns) * tuning::kWorthOfShortStalls;
+      goals_.takes_snapshots && rescan_ns > std::max(fork_ns * tuning::kWorthOfShortStalls, in_ns(snapshot_stall()));
   const bool saves_little = heap_.predict_pause(0) <= goals_.max_pause || 2 * rescan_ns > in_ns(heap_.marking());
   // An embedder's programs turn tracking off to get whole-heap pauses.
   if (is_too_long || saves_little || goals_.lean || !generations_are_optional()) give_up_generations();
@@ -90,16 +91,18 @@ void Policy::after_whole(const WholeSample& sample) {
   pacer_.learn(sample);
   const Duration beside = from_ns(in_ns(std::max(sample.length - sample.pause, Duration{})) *
                                   std::max(sample.crowding, tuning::kInterference));
+  const Duration held_up = (sample.waited + tuning::cost_of_faults(sample.faults)) / sample.threads;
   const Duration cost =
-      sample.mode == Mode::pause
-          ? sample.fixed + sample.marking + sample.for_dead
-          : sample.pause + (sample.waited + tuning::cost_of_faults(sample.faults)) / sample.threads + beside;
+      sample.mode == Mode::pause ? sample.fixed + sample.marking + sample.for_dead : sample.pause + held_up + beside;
   heap_.learn(sample, std::max(cost - sample.for_dead, Duration{}));
   const Duration in_one_pause = sample.mode == Mode::pause ? cost : sample.fixed + heap_.marking() + sample.for_dead;
   modes_.learn(sample.mode, cost, in_one_pause);
   if (sample.mode != Mode::pause) {
     last_cycle_ = sample.mode;
-    snapshot_pause_.note(sample.mode == Mode::snapshot ? sample.pause - sample.fixed : Duration{});
+    const bool is_snapshot = sample.mode == Mode::snapshot;
+    fork_.note(is_snapshot ? sample.pause - sample.fixed : Duration{});
+    const double slowdown = in_ns(held_up) / std::max(in_ns(sample.length - sample.pause), 1.0);
+    slowdown_after_fork_.note(is_snapshot ? std::min(slowdown, 1.0) : 0);
   }
   generations_.note_whole_heap(cost);
 }
@@ -116,13 +119,18 @@ double Policy::cycle_cost() const {
   return std::max(modes_.cost(last_cycle_), pacer_.is_crowded() ? tuning::kLeastCrowdedCost : 0.0);
 }
 
+/// What a snapshot takes from one frame of the program, beside the roots. After the fork, each page faults when it is
+/// first written, and that may well take more than the fork did.
+Duration Policy::snapshot_stall() const {
+  return from_ns(in_ns(fork_) + slowdown_after_fork_ * in_ns(goals_.max_pause) * tuning::kGoalsPerFrame);
+}
+
 Duration Policy::longest_full_pause() const {
   // A program that only leaks is collected seldom, and is spared write tracking while its pauses are short.
   if (goals_.leaks_only) return 2 * goals_.max_pause;
   // A cycle has two pauses of its own, so it cannot beat a very short one, nor one whose work is mostly for the roots.
   const double share = cycle_cost() < tuning::kWorthOfShortStalls ? 0.25 : 1;
-  return std::max({from_ns(in_ns(goals_.max_pause) * share), heap_.fixed() * 3 / 2,
-                   from_ns(in_ns(snapshot_pause_) * tuning::kLeastSnapshotGain)});
+  return std::max<Duration>({from_ns(in_ns(goals_.max_pause) * share), heap_.fixed() * 3 / 2, snapshot_stall()});
 }
 
 Duration Policy::remark_budget() const { return from_ns(in_ns(goals_.max_pause) * tuning::kRemarkShare); }

@@ -79,6 +79,7 @@ class Policy {
   [[nodiscard]] bool is_lean() const;
   [[nodiscard]] Bytes lean_room() const;
   [[nodiscard]] double cycle_cost() const;
+  [[nodiscard]] Duration snapshot_stall() const;
   [[nodiscard]] Duration longest_full_pause() const;
   [[nodiscard]] Bytes floor() const;
   [[nodiscard]] Bytes bound() const;
@@ -95,8 +96,9 @@ class Policy {
   /// This is zero unless young collections go without write tracking.
   LesserOfTwo<double> rescan_ns_per_byte_;
   double rescan_discount_ = 1;
-  /// What a snapshot takes in pauses, beside the roots.
-  LesserOfTwo<Duration> snapshot_pause_;
+  /// What a snapshot takes in pauses, beside the roots, and the share of its time that the program then loses.
+  LesserOfTwo<Duration> fork_;
+  LesserOfTwo<double> slowdown_after_fork_;
   Mode last_cycle_ = Mode::incremental_update;
 };
 

@@ -59,6 +59,8 @@ inline constexpr double kYoungPauseAim = 0.6;
 inline constexpr double kMostYoungNsPerByte = 0.8;
 /// A pause that rescans the old objects may take this share of that time for the young ones, even past the goal.
 inline constexpr double kBeyondRescan = 0.3;
+/// Eden grows by this factor at most from one collection to the next. It takes four such steps to reach 16 GiB.
+inline constexpr double kLongestEdenStep = 8;
 /// The initial mark traces on for this share of the pause goal.
 inline constexpr double kHeadStartShare = 0.06;
 /// A remark resumes the program after this share of the pause goal. The rest is for the roots.
@@ -86,9 +88,9 @@ inline constexpr double kFirstMarkingNsPerByte = 0.25;
 
 /// A cycle may cost this many pauses and still be chosen for its shorter stalls. This is a choice.
 inline constexpr double kWorthOfShortStalls = 1.5;
-/// A snapshot slows the program far more than a pause does, so it must shorten the pause by this factor. This is a
-/// choice.
-inline constexpr double kLeastSnapshotGain = 1.5;
+/// A program that sets a pause goal is taken to work in frames of this many goals. This is a choice, which makes the
+/// default's frame about that of a 60 Hz display.
+inline constexpr double kGoalsPerFrame = 3;
 /// Measured: with no idle processor, a cycle costs at least this many pauses, so it needs no trial to find that out.
 inline constexpr double kLeastCrowdedCost = 2;
 /// To make such a pause fit, the room may be cut by this factor at most.

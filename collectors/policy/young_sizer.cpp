@@ -38,8 +38,11 @@ void YoungSizer::resize_eden(const Goals& goals, const YoungSample& sample, Byte
                                       for_roots_ns + rescan_ns * tuning::kBeyondRescan);
   const Bytes fitting =
       from_bytes(variable_ns / std::clamp<double>(costs_.ns_per_byte, 1e-6, tuning::kMostYoungNsPerByte));
-  // The model is linear, and the heap is not, so eden moves by steps.
-  eden_ = std::max(std::clamp((std::min(best, fitting) + eden) / 2, eden / 2, 2 * eden), tuning::kSmallestEden);
+  // The model is linear, and the heap is not, so eden moves by steps. Each step costs a rescan, so they are longer
+  // while that is most of the pause.
+  const double for_eden_ns = std::max(costs_.ns_per_byte * in_bytes(eden), 1.0);
+  const Bytes most = scaled(eden, std::clamp(rescan_ns / for_eden_ns, 2.0, tuning::kLongestEdenStep));
+  eden_ = std::max(std::clamp((std::min(best, fitting) + eden) / 2, eden / 2, most), tuning::kSmallestEden);
 }
 
 void YoungSizer::choose_tenuring_age(const Goals& goals, const YoungSample& sample, Bytes eden) {

@@ -52,16 +52,22 @@ TEST(Policy, OneStretchedPauseDoesNotBringOnCycles) {
   EXPECT_TRUE(policy.prefers_cycle(heap));
 }
 
-TEST(Policy, ASnapshotMustShortenThePause) {
-  const auto prefers_cycle = [](Duration fork) {
+TEST(Policy, ASnapshotMustTakeLessFromAFrameThanAPause) {
+  const auto prefers_cycle = [](Duration fork, std::size_t faults, Duration goal = 5ms) {
     WholeSample sample = whole_with(32_MiB);
     sample.mode = Mode::snapshot;
     sample.first_marked = sample.live;
     sample.pause = fork;
-    return steady_policy(sample).prefers_cycle({.occupancy = 33_MiB, .cycle_is_possible = true});
+    sample.length = fork + 20ms;
+    sample.faults = faults;
+    Policy policy = steady_policy(sample);
+    policy.set_goals({.max_pause = goal});
+    return policy.prefers_cycle({.occupancy = 33_MiB, .cycle_is_possible = true});
   };
-  EXPECT_TRUE(prefers_cycle(2ms));
-  EXPECT_FALSE(prefers_cycle(7ms));
+  EXPECT_TRUE(prefers_cycle(2ms, 100));
+  EXPECT_FALSE(prefers_cycle(9ms, 100));
+  EXPECT_FALSE(prefers_cycle(2ms, 8000));
+  EXPECT_TRUE(prefers_cycle(2ms, 8000, 1ms));
 }
 
 TEST(Policy, RoomGoesByTheSquareRootOfTheRateUpToItsBound) {
