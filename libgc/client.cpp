@@ -23,6 +23,13 @@ constinit platform::Lock allocation_lock;
 
 Settings settings_in_options() { return {options.min_heap, options.max_heap, options.workers, options.max_pause}; }
 
+void put_into_options(const Settings& settings) {
+  options.min_heap = settings.min_heap;
+  options.max_heap = settings.max_heap;
+  options.workers = settings.workers;
+  options.max_pause = settings.max_pause;
+}
+
 Bytes tighter(Bytes a, Bytes b) { return a == 0 || b == 0 ? a + b : std::min(a, b); }
 
 }  // namespace
@@ -52,7 +59,7 @@ void Client::connect(Connection& connection) {
 }
 
 void Client::attach() {
-  from_options_ = combined_ = settings_in_options();
+  from_options_ = settings_in_options();
   // Such programs keep their only pointer to a malloc block in an object that is never scanned.
   for (SlotClass& slot_class : explicit_type(runtime::Kind::malloc).classes) slot_class.hides_pointers = true;
 }
@@ -87,22 +94,30 @@ void Client::request_settings(const Settings& settings) {
   ledger.look_again = true;
 }
 
+void Client::combine_settings() const {
+  put_into_options({std::max(from_options_.min_heap, applied_.min_heap),
+                    tighter(from_options_.max_heap, applied_.max_heap),
+                    from_options_.workers != 0 ? from_options_.workers : applied_.workers,
+                    from_options_.max_pause != Duration{} ? from_options_.max_pause : applied_.max_pause});
+}
+
 bool Client::apply_settings() {
   {
     const platform::Locked guard(tables_lock);
-    const Settings now = settings_in_options();
-    const auto note_configured = [&](auto... members) {
-      ((from_options_.*members = now.*members != combined_.*members ? now.*members : from_options_.*members), ...);
-    };
-    note_configured(&Settings::min_heap, &Settings::max_heap, &Settings::workers, &Settings::max_pause);
-    if (std::exchange(applied_, requested_) == requested_ && now == combined_) return false;
+    if (std::exchange(applied_, requested_) == requested_) return false;
   }
-  options.min_heap = std::max(from_options_.min_heap, applied_.min_heap);
-  options.max_heap = tighter(from_options_.max_heap, applied_.max_heap);
-  options.workers = from_options_.workers != 0 ? from_options_.workers : applied_.workers;
-  options.max_pause = from_options_.max_pause != Duration{} ? from_options_.max_pause : applied_.max_pause;
-  combined_ = settings_in_options();
+  combine_settings();
   return true;
+}
+
+void Client::edit_options(FunctionRef<void()> edit) {
+  put_into_options(from_options_);
+  edit();
+  {
+    const platform::Locked guard(tables_lock);
+    from_options_ = settings_in_options();
+  }
+  combine_settings();
 }
 
 // This is not inlined, since a signal handler that switches fibers may return on another thread.

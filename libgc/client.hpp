@@ -60,10 +60,13 @@ class Client {
   void request_settings(const Settings& settings);
   /// Puts new settings into the options, and says whether there were any. The caller holds the collector lock.
   bool apply_settings();
+  /// See Embedder::edit_options().
+  void edit_options(FunctionRef<void()> edit);
   [[nodiscard]] double headroom_scale() const { return applied_.headroom; }
 
  private:
   void define_kind(Kind kind, Layout layout, const char* (*name)() noexcept);
+  void combine_settings() const;
 
   Connection* connection_ = nullptr;
   /// A kind's entries are written before the count is raised with release, so readers need no lock.
@@ -72,10 +75,12 @@ class Client {
   std::array<Layout, kMostKinds> layouts_{};
   Relaxed<bool> has_custom_kinds_;
 
-  /// What the client has asked for, and what GLEANER_OPTIONS or configure() have. `tables_lock` guards both.
-  Settings requested_, from_options_;
-  /// The last request that was applied, and the options that came of it. The collector lock guards both.
-  Settings applied_, combined_;
+  /// What the client has asked for. `tables_lock` guards it.
+  Settings requested_;
+  /// What GLEANER_OPTIONS or configure() have asked for. Its writer holds both that lock and the collector lock.
+  Settings from_options_;
+  /// The last request that was applied. The collector lock guards it.
+  Settings applied_;
 };
 
 extern constinit Client client;

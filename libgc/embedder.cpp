@@ -45,6 +45,7 @@ class LibgcEmbedder final : public Embedder {
     client.ask_for_attention();
   }
   bool update_options() override { return client.apply_settings(); }
+  void edit_options(FunctionRef<void()> edit) override { client.edit_options(edit); }
   double headroom_scale() override { return client.headroom_scale(); }
 
   void before_pause() override {

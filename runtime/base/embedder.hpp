@@ -42,6 +42,9 @@ class Embedder {
   /// Puts what the program has asked for into the options, and says whether anything changed. The caller holds the
   /// collector lock.
   virtual bool update_options() { return false; }
+  /// Runs `edit` on the options as they would be without what update_options() has put into them. The caller holds the
+  /// collector lock.
+  virtual void edit_options(FunctionRef<void()> edit) { edit(); }
   /// Scales the room that the heap gets above its live bytes. The caller holds the collector lock.
   virtual double headroom_scale() { return 1; }
 

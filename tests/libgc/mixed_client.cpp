@@ -22,9 +22,11 @@ int main() {
     *box = head;
     head = gleaner::gc_new<Cell>(box, value);
   }
-  // A setter of Boehm's must not undo a limit from configure().
+  // A setter of Boehm's must not undo a limit from configure(), even one that was in force already.
+  GC_set_max_heap_size(64 << 20);
+  GC_gcollect();
   gleaner::configure("max_heap=64m");
-  GC_set_free_space_divisor(4);
+  GC_set_max_heap_size(1 << 30);
   GC_gcollect();
   GC_set_warn_proc(GC_ignore_warn_proc);
   if (GC_MALLOC_ATOMIC(100 << 20) != nullptr) return 1;
