@@ -194,8 +194,11 @@ void IncrementalCycle::preclean(const Limit& limit) {
 /// At the first remark that completes. False if it must go on after the pause.
 bool IncrementalCycle::trace_unreached(const Pause& pause, const Marker::Job& job) {
   if (std::exchange(state_.past_remark, true)) return true;
+  const Instant start = platform::now();
   whole_heap_.unreached.begin(pause, nullptr, Unreached::Queue::marked);
-  return options.fault != runtime::Fault::second_remark && whole_heap_.unreached.run(job);
+  const bool is_done = options.fault != runtime::Fault::second_remark && whole_heap_.unreached.run(job);
+  whole_heap_.sample.for_dead = platform::now() - start;
+  return is_done;
 }
 
 const char* IncrementalCycle::remark() {
@@ -219,7 +222,7 @@ const char* IncrementalCycle::remark() {
     const unsigned speedup = std::max(pause_workers() / concurrent_workers(), 1U);
     whole_heap_.sample.narrow = marker().was_narrow();
     if (!whole_heap_.sample.narrow) whole_heap_.sample.marking /= speedup;
-    whole_heap_.sample.for_dead = state_.for_unreached / speedup;
+    whole_heap_.sample.for_dead += state_.for_unreached / speedup;
     whole_heap_.sample.faults = cards::take_fault_count();
     whole_heap_.end_trace(pause, false);
     if (!whole_heap_.sample.has_protected) event().remark("no page was protected");
