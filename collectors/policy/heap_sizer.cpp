@@ -43,6 +43,10 @@ void HeapSizer::learn(const WholeSample& sample, Duration cost) {
   unchanged_ = lasting_ > lasting_before - lasting_before / 16 && !is_growing_ ? unchanged_ + 1 : 0;
 }
 
+void HeapSizer::guess_cost_of_dead(const YoungSample& sample) {
+  if (sample.freed >= tuning::kLeastMeasured) dead_ns_per_byte_.guess(in_ns(sample.for_dead) / in_bytes(sample.freed));
+}
+
 Bytes HeapSizer::most_room(const Goals& goals) const {
   // The search for leaks gains a program nothing while it has none, so that gets rarer, down to a quarter.
   if (goals.leaks_only)

@@ -13,6 +13,8 @@ class HeapSizer {
   void learn(const WholeSample& sample, Duration cost);
   /// A pause of either kind has spent this long on the roots alone.
   void note_fixed(Duration fixed);
+  /// Until a collection of the whole heap has found garbage, its dead objects are taken to cost what young ones do.
+  void guess_cost_of_dead(const YoungSample& sample);
   /// From now on the heap grows at about this rate, since young collections have been given up.
   void expect_growth(double bytes_per_ns) { growth_per_ns_ = std::max(growth_per_ns_, bytes_per_ns); }
   void expect_roots(Bytes size) { root_bytes_ = std::max(root_bytes_, size); }

@@ -12,9 +12,10 @@ template <class Cost>
 class LesserOfTwo {
  public:
   constexpr LesserOfTwo() = default;
-  /// `guess` stands until the first measurement.
-  constexpr explicit LesserOfTwo(Cost guess) : value_(guess) {}
+  /// A guess stands until the first measurement.
+  constexpr explicit LesserOfTwo(Cost likely) : value_(likely) {}
 
+  void guess(Cost likely) { value_ = last_ ? value_ : likely; }
   void note(Cost latest) { value_ = std::min(latest, std::exchange(last_, latest).value_or(latest)); }
   operator Cost() const { return value_; }  // NOLINT(google-explicit-constructor): it reads as the cost itself.
 

@@ -54,6 +54,7 @@ void Policy::after_young(const YoungSample& sample) {
   if (generations_are_optional() && young_.bytes_per_ns() != 0) weigh_generations(sample);
   young_.learn(goals_, sample, size);
   heap_.note_fixed(sample.fixed);
+  heap_.guess_cost_of_dead(sample);
   rescan_ns_per_byte_.note(in_ns(sample.rescan) / in_bytes(sample.live + 1));
   rescan_discount_ = 1;
   // Rescans are too dear to go on with while most of eden survives, as it does in a heap that is being built.

@@ -52,6 +52,17 @@ TEST(Policy, OneStretchedPauseDoesNotBringOnCycles) {
   EXPECT_TRUE(policy.prefers_cycle(heap));
 }
 
+TEST(Policy, TheFirstOldGarbageIsTakenToCostWhatYoungGarbageDid) {
+  const auto prefers_cycle = [](Duration for_dead) {
+    Policy policy = steady_policy({.before = 12_MiB, .live = 12_MiB, .marking = 1ms, .running = 10s});
+    policy.after_failure(Mode::incremental_update);  // Pauses may now take the whole goal.
+    policy.after_young({.pause = for_dead + 100us, .for_dead = for_dead, .running = 5ms, .freed = 4_MiB});
+    return policy.prefers_cycle({.occupancy = 40_MiB, .cycle_is_possible = true});
+  };
+  EXPECT_FALSE(prefers_cycle(10us));
+  EXPECT_TRUE(prefers_cycle(2ms));
+}
+
 TEST(Policy, ASnapshotMustTakeLessFromAFrameThanAPause) {
   const auto prefers_cycle = [](Duration fork, std::size_t faults, Duration goal = 5ms) {
     WholeSample sample = whole_with(32_MiB);
