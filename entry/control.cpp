@@ -8,6 +8,7 @@
 #include "platform/sanitizers.hpp"
 #include "platform/x86_64/stale_words.hpp"
 #include "runtime/allocation/allocation.hpp"
+#include "runtime/base/embedder.hpp"
 #include "runtime/base/option_parser.hpp"
 #include "runtime/references/destructors.hpp"
 
@@ -33,6 +34,7 @@ struct Proposal {
   Complaint complaint;
 
   explicit Proposal(std::string_view text) {
+    runtime::embedder().withdraw_settings(present);
     if (runtime::are_destructors_manual()) present.destructors = DestructorPolicy::manual;
     complaint = runtime::parse_options(text, wanted = present);
     runtime::choose_leak_policy(wanted);
@@ -50,9 +52,12 @@ Complaint configure(std::string_view text) {
 
   std::optional<DestructorPolicy> new_policy;
   collectors::change_options([&] {
-    const Proposal proposal(text);  // Another thread may have changed the options meanwhile.
-    const auto& [present, wanted, refusal] = proposal;
+    Proposal proposal(text);  // Another thread may have changed the options meanwhile.
+    auto& [present, wanted, refusal] = proposal;
     if ((complaint = refusal)) return;
+    if (wanted.max_heap != present.max_heap)
+      runtime::ledger.malloc_limit = wanted.max_heap != 0 ? wanted.max_heap : runtime::kUnlimited;
+    runtime::embedder().restore_settings(wanted);
     runtime::copy_changes(wanted, runtime::options);
     if (wanted.dump_on_oom != present.dump_on_oom) collectors::prepare_dump();
     if (wanted.destructors != present.destructors || wanted.destructor_threads != present.destructor_threads) {

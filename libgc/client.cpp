@@ -21,13 +21,15 @@ struct ThreadState {
 /// Its holder may be stopped, since no pause needs it.
 constinit platform::Lock allocation_lock;
 
-Settings settings_in_options() { return {options.min_heap, options.max_heap, options.workers, options.max_pause}; }
+Settings settings_in(const runtime::Options& from) {
+  return {from.min_heap, from.max_heap, from.workers, from.max_pause};
+}
 
-void put_into_options(const Settings& settings) {
-  options.min_heap = settings.min_heap;
-  options.max_heap = settings.max_heap;
-  options.workers = settings.workers;
-  options.max_pause = settings.max_pause;
+void put(const Settings& settings, runtime::Options& into) {
+  into.min_heap = settings.min_heap;
+  into.max_heap = settings.max_heap;
+  into.workers = settings.workers;
+  into.max_pause = settings.max_pause;
 }
 
 Bytes tighter(Bytes a, Bytes b) { return a == 0 || b == 0 ? a + b : std::min(a, b); }
@@ -59,7 +61,7 @@ void Client::connect(Connection& connection) {
 }
 
 void Client::attach() {
-  from_options_ = settings_in_options();
+  from_options_ = settings_in(options);
   // Such programs keep their only pointer to a malloc block in an object that is never scanned.
   for (SlotClass& slot_class : explicit_type(runtime::Kind::malloc).classes) slot_class.hides_pointers = true;
 }
@@ -94,11 +96,10 @@ void Client::request_settings(const Settings& settings) {
   ledger.look_again = true;
 }
 
-void Client::combine_settings() const {
-  put_into_options({std::max(from_options_.min_heap, applied_.min_heap),
-                    tighter(from_options_.max_heap, applied_.max_heap),
-                    from_options_.workers != 0 ? from_options_.workers : applied_.workers,
-                    from_options_.max_pause != Duration{} ? from_options_.max_pause : applied_.max_pause});
+Settings Client::combined() const {
+  return {std::max(from_options_.min_heap, applied_.min_heap), tighter(from_options_.max_heap, applied_.max_heap),
+          from_options_.workers != 0 ? from_options_.workers : applied_.workers,
+          from_options_.max_pause != Duration{} ? from_options_.max_pause : applied_.max_pause};
 }
 
 bool Client::apply_settings() {
@@ -106,18 +107,16 @@ bool Client::apply_settings() {
     const platform::Locked guard(tables_lock);
     if (std::exchange(applied_, requested_) == requested_) return false;
   }
-  combine_settings();
+  put(combined(), options);
   return true;
 }
 
-void Client::edit_options(FunctionRef<void()> edit) {
-  put_into_options(from_options_);
-  edit();
-  {
-    const platform::Locked guard(tables_lock);
-    from_options_ = settings_in_options();
-  }
-  combine_settings();
+void Client::withdraw_settings(runtime::Options& copy) const { put(from_options_, copy); }
+
+void Client::restore_settings(runtime::Options& copy) {
+  const platform::Locked guard(tables_lock);
+  from_options_ = settings_in(copy);
+  put(combined(), copy);
 }
 
 // This is not inlined, since a signal handler that switches fibers may return on another thread.

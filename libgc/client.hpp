@@ -60,13 +60,14 @@ class Client {
   void request_settings(const Settings& settings);
   /// Puts new settings into the options, and says whether there were any. The caller holds the collector lock.
   bool apply_settings();
-  /// See Embedder::edit_options().
-  void edit_options(FunctionRef<void()> edit);
+  /// These two are described in Embedder.
+  void withdraw_settings(runtime::Options& copy) const;
+  void restore_settings(runtime::Options& copy);
   [[nodiscard]] double headroom_scale() const { return applied_.headroom; }
 
  private:
   void define_kind(Kind kind, Layout layout, const char* (*name)() noexcept);
-  void combine_settings() const;
+  [[nodiscard]] Settings combined() const;
 
   Connection* connection_ = nullptr;
   /// A kind's entries are written before the count is raised with release, so readers need no lock.
@@ -77,7 +78,8 @@ class Client {
 
   /// What the client has asked for. `tables_lock` guards it.
   Settings requested_;
-  /// What GLEANER_OPTIONS or configure() have asked for. Its writer holds both that lock and the collector lock.
+  /// What GLEANER_OPTIONS or configure() have asked for. After attach(), its writer holds both that lock and the
+  /// collector lock.
   Settings from_options_;
   /// The last request that was applied. The collector lock guards it.
   Settings applied_;

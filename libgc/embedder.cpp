@@ -45,7 +45,8 @@ class LibgcEmbedder final : public Embedder {
     client.ask_for_attention();
   }
   bool update_options() override { return client.apply_settings(); }
-  void edit_options(FunctionRef<void()> edit) override { client.edit_options(edit); }
+  void withdraw_settings(runtime::Options& copy) override { client.withdraw_settings(copy); }
+  void restore_settings(runtime::Options& copy) override { client.restore_settings(copy); }
   double headroom_scale() override { return client.headroom_scale(); }
 
   void before_pause() override {

@@ -134,12 +134,7 @@ void add_external_bytes(std::ptrdiff_t change) {
 void change_options(FunctionRef<void()> change) {
   runtime::ensure_started();
   with_quiet_heap([&] {
-    runtime::embedder().edit_options([&] {
-      const Bytes old_limit = options.max_heap;
-      change();
-      if (options.max_heap != old_limit)
-        ledger.malloc_limit = options.max_heap != 0 ? options.max_heap : runtime::kUnlimited;
-    });
+    change();
     scheduler.configure(true);
   });
 }

@@ -17,6 +17,7 @@ class Marker;
 
 namespace gleaner::runtime {
 
+struct Options;
 struct Root;
 enum class RootScope : std::uint8_t;
 enum class Trace : std::uint8_t;
@@ -42,9 +43,10 @@ class Embedder {
   /// Puts what the program has asked for into the options, and says whether anything changed. The caller holds the
   /// collector lock.
   virtual bool update_options() { return false; }
-  /// Runs `edit` on the options as they would be without what update_options() has put into them. The caller holds the
-  /// collector lock.
-  virtual void edit_options(FunctionRef<void()> edit) { edit(); }
+  /// configure() works on a copy of the options. The first takes out of it what update_options() has put in. The second
+  /// takes note of the edited copy, and puts that in again. The caller holds the collector lock.
+  virtual void withdraw_settings(Options& /*copy*/) {}
+  virtual void restore_settings(Options& /*copy*/) {}
   /// Scales the room that the heap gets above its live bytes. The caller holds the collector lock.
   virtual double headroom_scale() { return 1; }
 
