@@ -129,8 +129,8 @@ std::optional<long> prepare_for_call(long number, const Arguments& arguments) {
     case SYS_io_setup:
       // A pause would notice too, but the context may be gone again before the next.
       ensure_started();
-      note_unseen_writer(kUsesNativeAio);
       stop_tracking_heap(kUsesNativeAio);
+      note_unseen_writer(kUsesNativeAio);
       return {};
     default:
       return {};

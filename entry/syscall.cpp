@@ -175,6 +175,13 @@ long set_up_ring(Call& call) {
   return result;
 }
 
+/// The ring may be closed again before the next pause, though it has written behind a cycle's back. One that is only
+/// set up, as a test of whether the kernel allows that, writes nothing.
+long enter_ring(Call& call) {
+  runtime::note_io_uring();
+  return block(call);
+}
+
 long restrict(Call& call) { return restrict_process(call.number, call.arguments, call); }
 
 using Handler = long (*)(Call&);
@@ -187,7 +194,7 @@ constexpr Handler handler_for(long number) {
     // clang-format off
     case SYS_futex_waitv: case SYS_nanosleep: case SYS_clock_nanosleep: case SYS_pause: case SYS_rt_sigsuspend:
     case SYS_rt_sigtimedwait: case SYS_poll: case SYS_ppoll: case SYS_select: case SYS_pselect6: case SYS_epoll_wait:
-    case SYS_epoll_pwait: case SYS_epoll_pwait2: case SYS_io_uring_enter:
+    case SYS_epoll_pwait: case SYS_epoll_pwait2:
     case SYS_write: case SYS_writev: case SYS_recvfrom: case SYS_recvmsg: case SYS_recvmmsg: case SYS_sendto:
     case SYS_sendmsg: case SYS_sendmmsg: case SYS_accept: case SYS_accept4: case SYS_connect: case SYS_sendfile:
     case SYS_splice: case SYS_wait4: case SYS_waitid: case SYS_msgrcv: case SYS_msgsnd: case SYS_semop:
@@ -217,6 +224,8 @@ constexpr Handler handler_for(long number) {
     case SYS_chroot:
     case SYS_pivot_root:
       return change_root;
+    case SYS_io_uring_enter:
+      return enter_ring;
     case SYS_io_uring_setup:
       return set_up_ring;
     case SYS_prctl:

@@ -39,8 +39,7 @@ void note_fork_advice() { has_new_advice = true; }
 void note_own_userfaultfd() { has_own_userfaultfd = true; }
 
 const char* SnapshotCoverage::obstacle() const {
-  if (hazards.io_uring) return "the program uses io_uring";
-  if (runtime::uses_native_aio()) return runtime::kUsesNativeAio;
+  if (hazards.unseen_writer != nullptr) return hazards.unseen_writer;
   if (has_own_userfaultfd) return "the program uses userfaultfd";
   if (may_lose_direct_reads_) return "the program reads with O_DIRECT on a kernel before Linux 6.5";
   return has_new_advice ? nullptr : refusal_;

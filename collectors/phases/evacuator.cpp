@@ -259,7 +259,7 @@ void choose_blocks(const Evacuation& evacuation, platform::OwnVector<BlockIndex>
 constinit std::atomic<unsigned> sorting_threads{0};
 
 bool may_move() {
-  return runtime::has_declared_types() && !hazards.io_uring && sorting_threads == 0 &&
+  return runtime::has_declared_types() && hazards.unseen_writer == nullptr && sorting_threads == 0 &&
          runtime::embedder().allows_moving();
 }
 

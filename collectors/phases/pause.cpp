@@ -65,7 +65,10 @@ Pause::Pause(Event& event, const char* name, std::optional<runtime::RootScope> s
   }
   roots_ = found.roots;
   if (found.uses_io_uring) hazards.io_uring = true;
-  if (found.unseen_writer != nullptr) cards::stop_tracking(found.unseen_writer);
+  if (found.unseen_writer != nullptr) {
+    hazards.unseen_writer = found.unseen_writer;
+    cards::stop_tracking(found.unseen_writer);
+  }
   if (found.has_guarded_heap) runtime::heap_has_guard_pages = hazards.guarded_heap = true;
 
   pieces.clear();

@@ -10,9 +10,12 @@
 
 namespace gleaner::collectors {
 
-/// What pauses have found out about the program. Each, once true, stays so.
+/// What pauses have found out about the program. Each, once set, stays so.
 struct Hazards {
-  /// The kernel writes memory and holds pointers unseen: no tracking, no moving, and no malloc block counts as a leak.
+  /// Null, or why a device may write memory at any time. Then nothing is tracked, nothing moves, and no snapshot is
+  /// taken.
+  const char* unseen_writer;
+  /// The kernel also holds pointers unseen, so no malloc block counts as a leak.
   bool io_uring;
   /// Part of the heap is unreadable between pauses.
   bool guarded_heap;

@@ -75,6 +75,10 @@ void look_for_unseen_writers() {
       unseen_writer = kUsesNativeAio;
     }
   }
+  // A ring may have no mapping, and other drivers pin buffers too. A page that is pinned later faults at that time.
+  // Some kernels do not count what a process with CAP_IPC_LOCK pins for a ring.
+  if (unseen_writer == nullptr && options.tracking && !may_miss_roots() && platform::pinned_bytes() != 0)
+    unseen_writer = "the program has pinned memory for a device";
 }
 
 /// A ring in the program's own memory shows only as a descriptor. Where leaks are judged, every whole-heap trace looks.
@@ -83,9 +87,11 @@ void look_for_unmapped_rings(RootScope scope) {
   constexpr int kTimeRatio = 1000;
   static constinit platform::AsyncIo io;
   static constinit Instant next_look;
-  if (saw_io_uring || may_miss_roots() || scope == RootScope::young || scope == RootScope::cycle_start) return;
+  if (saw_io_uring || may_miss_roots()) return;
+  const bool judges_leaks = (scope == RootScope::all || scope == RootScope::cycle_end) &&
+                            (options.leaks == LeakPolicy::reclaim || options.leaks == LeakPolicy::report);
   const Instant start = platform::now();
-  if (start < next_look && options.leaks != LeakPolicy::reclaim && options.leaks != LeakPolicy::report) return;
+  if (start < next_look && !judges_leaks) return;
   io.survey();
   if (io.has_rings()) note_io_uring();
   next_look = start + kTimeRatio * (platform::now() - start);

@@ -41,7 +41,7 @@ struct RootSet {
   std::span<const Root> roots;
   /// Null, or why pages may be written with no fault. No root was left out as clean then, and no card can be trusted.
   const char* unseen_writer;
-  /// The kernel also holds pointers unseen: no moving, and no reclaiming of malloc blocks.
+  /// The kernel also holds pointers unseen, so no malloc block may be reclaimed.
   bool uses_io_uring;
   /// The program made pages of the heap unreadable. They are readable until close_roots(), but not between pauses.
   bool has_guarded_heap;
@@ -61,7 +61,7 @@ void open_proc_files();
 bool may_miss_roots();
 /// Whether a pause has found a context of io_setup.
 bool uses_native_aio();
-/// The program has made an io_uring that has no mapping. Needs no lock.
+/// The program uses an io_uring, which a pause might not find. Needs no lock.
 void note_io_uring();
 /// The program is about to set up a device that writes to its memory at any time. Needs no lock.
 void note_unseen_writer(const char* reason);

@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 #include <linux/aio_abi.h>
+#include <linux/capability.h>
+#include <linux/io_uring.h>
 #include <sys/uio.h>
 
 #include <functional>
@@ -107,6 +109,23 @@ TEST_F(DirectRead, OutlastsACycleWithoutTheWrappers) {
       [](int file, void* to) { return platform::raw_syscall(SYS_pread64, file, to, kTransfer, 0); });
 }
 
+/// With these, young collections go on once the heap is no longer tracked.
+constexpr const char* kRescans = "young_size=0,min_heap=0,collector=parnew,max_pause=10us,collect_every=512k";
+
+void expect_roots_to_be_rescanned(const std::function<void()>& use_device) {
+  sent.fill(nullptr);
+  sent[0] = gc_new_array<long>(1_MiB);  // An empty heap would always be collected whole.
+  collect_fully();
+  provoke(&statistics::young_collections);
+  const std::uint64_t full_collections = stats().full_collections;
+  use_device();
+  leaving_no_trace([] { watched[0] = sent[sent.size() / 2] = gc_new<long>(); });
+  ASSERT_TRUE(hide_writes(Range::sized(Address::of(&sent[sent.size() / 2]), kPageBytes)));
+  provoke(&statistics::young_collections);
+  EXPECT_EQ(stats().full_collections, full_collections);
+  EXPECT_TRUE(watched[0]);
+}
+
 class NativeAio : public testing::Test {
  protected:
   void SetUp() override {
@@ -116,23 +135,6 @@ class NativeAio : public testing::Test {
   void close_context() { platform::raw_syscall(SYS_io_destroy, std::exchange(context_, 0)); }
   long open_unseen() { return platform::raw_syscall(SYS_io_setup, 1, &context_); }
   long open_through_libc() { return syscall(SYS_io_setup, 1, &context_); }
-
-  /// With these, young collections go on once the heap is no longer tracked.
-  static constexpr const char* kRescans = "young_size=0,min_heap=0,collector=parnew,max_pause=10us,collect_every=512k";
-
-  static void expect_roots_to_be_rescanned(const std::function<void()>& use_aio) {
-    sent.fill(nullptr);
-    sent[0] = gc_new_array<long>(1_MiB);  // An empty heap would always be collected whole.
-    collect_fully();
-    provoke(&statistics::young_collections);
-    const std::uint64_t full_collections = stats().full_collections;
-    use_aio();
-    leaving_no_trace([] { watched[0] = sent[sent.size() / 2] = gc_new<long>(); });
-    ASSERT_TRUE(hide_writes(Range::sized(Address::of(&sent[sent.size() / 2]), kPageBytes)));
-    provoke(&statistics::young_collections);
-    EXPECT_EQ(stats().full_collections, full_collections);
-    EXPECT_TRUE(watched[0]);
-  }
 
  private:
   aio_context_t context_ = 0;
@@ -157,6 +159,71 @@ TEST_F(NativeAio, NoPauseTrustsARootToBeUnwrittenOnceTheContextIsGone) {
     ASSERT_EQ(open_through_libc(), 0);
     close_context();
   });
+}
+
+struct Movable {
+  Movable* next = nullptr;
+  using gc_fields = fields<&Movable::next>;
+};
+
+TEST_F(NativeAio, EndsMoving) {
+  if (passes_alone("collector=serial")) return;
+  const auto moves = [] {
+    auto* head = gc_new<Movable>();
+    leaving_no_trace([&] {
+      for (std::size_t made = 0; made < 8_MiB / sizeof(Movable); ++made) {
+        auto* node = gc_new<Movable>(head->next);
+        if (made % 16 == 0) head->next = node;
+      }
+    });
+    const std::uint64_t before = stats().moved_bytes;
+    collect_fully();
+    keep_alive(head);
+    return stats().moved_bytes != before;
+  };
+  ASSERT_TRUE(moves());
+  ASSERT_EQ(open_unseen(), 0);
+  EXPECT_FALSE(moves());
+}
+
+/// No wrapper sees this ring being set up, and it is never mapped.
+class UnmappedRing : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (open_ring() < 0) GTEST_SKIP() << "no io_uring here";
+    close(static_cast<int>(ring));
+  }
+  long open_ring() {
+    io_uring_params parameters{};
+    return ring = platform::raw_syscall(SYS_io_uring_setup, 1, &parameters);
+  }
+
+  long ring = -1;
+};
+
+TEST_F(UnmappedRing, ARegisteredBufferEndsTrustInUnwrittenRoots) {
+  if (passes_alone(kRescans)) return;
+  __user_cap_header_struct self{_LINUX_CAPABILITY_VERSION_3, 0};
+  std::array<__user_cap_data_struct, 2> capabilities{};
+  ASSERT_EQ(syscall(SYS_capget, &self, capabilities.data()), 0);
+  capabilities[0].effective &= ~CAP_TO_MASK(CAP_IPC_LOCK);  // With it, the kernel may not count pinned pages.
+  ASSERT_EQ(syscall(SYS_capset, &self, capabilities.data()), 0);
+  expect_roots_to_be_rescanned([&] {
+    const iovec buffer{&sent[sent.size() / 2], kPageBytes};
+    ASSERT_EQ(platform::raw_syscall(SYS_io_uring_register, open_ring(), IORING_REGISTER_BUFFERS, &buffer, 1), 0);
+  });
+}
+
+TEST_F(UnmappedRing, OneThatComesAndGoesDuringACycleEndsIt) {
+  if (passes_alone("")) return;
+  ASSERT_TRUE(start_cycle(false));
+  const statistics before = stats();
+  ASSERT_EQ(syscall(SYS_io_uring_enter, open_ring(), 0, 0, 0, nullptr, 0), 0);
+  close(static_cast<int>(ring));
+  while (step_cycle()) {
+  }
+  EXPECT_EQ(stats().concurrent_cycles, before.concurrent_cycles);
+  EXPECT_GT(stats().full_collections, before.full_collections);
 }
 
 }  // namespace

@@ -98,7 +98,7 @@ Finding on_tracking(const History& history) {
       collections_where(history, [&](const Collection& one) { return one.remarks.starts_with(kRemark); });
   if (untracked.empty()) return {};
   return Advice{true, "Without write tracking, collections take longer.",
-                "Young collections must rescan all old objects, and cycles must fork, since the kernel does not report "
+                "Each one must read all the old objects, since the kernel does not report "
                 "written pages (" +
                     untracked.back().remarks.substr(kRemark.size()) + "). gleaner doctor says more."};
 }
