@@ -66,6 +66,7 @@ bool WholeHeap::sweep(const Limit& limit) {
   sample.before = event.before;
   sample.doomed = totals.doomed;
   sample.freed = totals.freed;
+  sample.traces_dead = runtime::has_destructible_types();
   ledger.live_bytes = swapper::amend(sample);
   sample.pause = event.total_pause;
   // Where much of the garbage has destructors, their thread keeps a processor busy too.

@@ -90,6 +90,8 @@ struct WholeSample {
   /// The time since the last such collection ended, and the number of threads that allocated.
   Duration running{};
   unsigned threads = 1;
+  /// The program has types whose dead objects must be traced, even if none has died yet.
+  bool traces_dead = false;
 
   // The rest is for cycles only.
 

@@ -38,6 +38,7 @@ void HeapSizer::learn(const WholeSample& sample, Duration cost) {
   note_fixed(sample.fixed);
   fixed_.note(sample.fixed);
   const Bytes garbage = std::max(sample.freed, sample.doomed);
+  if (sample.traces_dead) dead_ns_per_byte_.guess(tuning::kFirstDeadNsPerByte);
   if (garbage >= tuning::kLeastMeasured) dead_ns_per_byte_.note(in_ns(sample.for_dead) / in_bytes(garbage));
   fruitless_ = sample.freed + sample.doomed < 1_MiB ? fruitless_ + 1 : 0;
   unchanged_ = lasting_ > lasting_before - lasting_before / 16 && !is_growing_ ? unchanged_ + 1 : 0;

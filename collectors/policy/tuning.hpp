@@ -83,6 +83,8 @@ inline constexpr double kInterference = 0.15;
 inline constexpr double kMostBytesPerNs = 12;
 /// Until marking has been timed, it is taken to cost 8 ns for an object of 32 bytes.
 inline constexpr double kFirstMarkingNsPerByte = 0.25;
+/// Measured: what it takes to trace garbage that has destructors. It stands in until the program's own has been timed.
+inline constexpr double kFirstDeadNsPerByte = 0.15;
 
 // Full pauses in place of cycles.
 

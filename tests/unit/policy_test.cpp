@@ -63,6 +63,17 @@ TEST(Policy, TheFirstOldGarbageIsTakenToCostWhatYoungGarbageDid) {
   EXPECT_TRUE(prefers_cycle(2ms));
 }
 
+TEST(Policy, GarbageWithDestructorsIsNotFreeBeforeAnyHasBeenTimed) {
+  const auto prefers_cycle = [](bool traces_dead) {
+    Policy policy =
+        steady_policy({.before = 100_MiB, .live = 100_MiB, .marking = 3ms, .running = 10s, .traces_dead = traces_dead});
+    policy.after_failure(Mode::incremental_update);
+    return policy.prefers_cycle({.occupancy = 170_MiB, .cycle_is_possible = true});
+  };
+  EXPECT_FALSE(prefers_cycle(false));
+  EXPECT_TRUE(prefers_cycle(true));
+}
+
 TEST(Policy, ASnapshotMustTakeLessFromAFrameThanAPause) {
   const auto prefers_cycle = [](Duration fork, std::size_t faults, Duration goal = 5ms) {
     WholeSample sample = whole_with(32_MiB);
