@@ -23,6 +23,7 @@
 #include "runtime/heap/heap_map.hpp"
 #include "runtime/roots/clean_roots.hpp"
 #include "runtime/roots/roots.hpp"
+#include "runtime/roots/unseen_writers.hpp"
 #include "runtime/roots/unwritten_files.hpp"
 #include "runtime/threads/safepoint.hpp"
 
@@ -126,12 +127,15 @@ std::optional<long> prepare_for_call(long number, const Arguments& arguments) {
       if (touches_heap(claimed)) stop_tracking_heap("the program gave part of the heap to its own userfaultfd");
       return call_untracked(claimed, number, arguments);
     }
-    case SYS_io_setup:
+    case SYS_io_setup: {
       // A pause would notice too, but the context may be gone again before the next.
       ensure_started();
+      const long result = call_kernel(number, arguments);
+      if (result != 0) return result;
       stop_tracking_heap(kUsesNativeAio);
       note_unseen_writer(kUsesNativeAio);
-      return {};
+      return result;
+    }
     default:
       return {};
   }

@@ -18,6 +18,7 @@
 #include "platform/x86_64/wrapper_stubs.hpp"
 #include "runtime/roots/epoll_values.hpp"
 #include "runtime/roots/roots.hpp"
+#include "runtime/roots/unseen_writers.hpp"
 #include "runtime/threads/program_signals.hpp"
 #include "runtime/threads/safe_region.hpp"
 #include "runtime/threads/service_thread.hpp"
@@ -167,18 +168,20 @@ long change_memory(Call& call) {
 
 long change_root(Call& call) { return entry::change_root(call); }
 
-/// A ring whose memory is the program's own has no mapping by which a pause could tell.
+/// A ring whose memory is the program's own has no mapping by which a pause could tell, and one that the kernel polls
+/// need never be entered.
 long set_up_ring(Call& call) {
   constexpr unsigned kNoMapping = 1U << 14;  // This is IORING_SETUP_NO_MMAP, which came with Linux 6.5.
   const long result = call();
-  if (result >= 0 && (call.pointer<const io_uring_params>(1)->flags & kNoMapping) != 0) runtime::note_io_uring();
+  if (result >= 0 && (call.pointer<const io_uring_params>(1)->flags & (kNoMapping | IORING_SETUP_SQPOLL)) != 0)
+    runtime::note_io_uring();
   return result;
 }
 
-/// The ring may be closed again before the next pause, though it has written behind a cycle's back. One that is only
-/// set up, as a test of whether the kernel allows that, writes nothing.
+/// The ring may be closed again before the next pause, though it has written behind a cycle's back. Programs test
+/// whether the kernel allows rings by setting up a plain one, or by entering none, and neither writes anything.
 long enter_ring(Call& call) {
-  runtime::note_io_uring();
+  if (call.integer(0) >= 0) runtime::note_io_uring();
   return block(call);
 }
 

@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 
+#include <limits>
+
 #include "platform/descriptor.hpp"
 #include "platform/lines.hpp"
 #include "platform/mappings.hpp"
@@ -20,19 +22,28 @@ bool is_ring(long folder, int descriptor) {
 
 }  // namespace
 
-void AsyncIo::survey() {
+void AsyncIo::survey() { survey_from(0, std::numeric_limits<unsigned>::max()); }
+
+// The second batch shows a process with few descriptors that it has reached the end.
+void AsyncIo::survey_next_part() { position_ = survey_from(position_, 2); }
+
+long AsyncIo::survey_from(long position, unsigned most_batches) {
   rings_.clear();
   direct_ = false;
   const long folder = open_for_reading("/proc/thread-self/fd");
   known_ = folder >= 0;
-  if (!known_) return;
-  for_each_numbered_entry(folder, [&](int descriptor) {
+  if (!known_) return position;
+  const auto look_at = [&](int descriptor) {
     const long flags = raw_syscall(SYS_fcntl, descriptor, F_GETFL);
     if (flags < 0) return;
     direct_ |= (flags & O_DIRECT) != 0;
     if ((flags & O_ACCMODE) == O_RDWR && is_ring(folder, descriptor)) rings_.push_back(descriptor);
-  });
+  };
+  raw_syscall(SYS_lseek, folder, position, SEEK_SET);
+  while (most_batches != 0 && for_next_numbered_entries(folder, look_at)) --most_batches;
+  const long next = most_batches == 0 ? raw_syscall(SYS_lseek, folder, 0, SEEK_CUR) : 0;
   raw_syscall(SYS_close, folder);
+  return next;
 }
 
 AsyncIo::Rings AsyncIo::look_at_rings(FunctionRef<void(Range)> registered) {

@@ -13,6 +13,8 @@ class AsyncIo {
  public:
   /// Looks at every descriptor, which takes a few microseconds for each.
   void survey();
+  /// Looks at a few hundred, after those of the last call, and starts over at the end. What follows covers only those.
+  void survey_next_part();
 
   /// Gives false if the descriptors could not be listed.
   [[nodiscard]] bool is_known() const { return known_; }
@@ -33,6 +35,10 @@ class AsyncIo {
   Rings look_at_rings(FunctionRef<void(Range)> registered);
 
  private:
+  /// Gives the position in the folder of descriptors at which to go on, or zero at its end.
+  long survey_from(long position, unsigned most_batches);
+
+  long position_ = 0;
   OwnVector<int> rings_;
   bool known_ = false;
   bool direct_ = false;

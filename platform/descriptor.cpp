@@ -123,15 +123,20 @@ long append_to_file(const char* path, std::string_view text) {
 
 long working_directory(std::span<char> path) { return raw_syscall(SYS_getcwd, path.data(), path.size()); }
 
+bool for_next_numbered_entries(long folder, FunctionRef<void(int)> visit) {
+  alignas(dirent64) std::array<char, 4_KiB> buffer{};
+  const long size = raw_syscall(SYS_getdents64, folder, buffer.data(), buffer.size());
+  for (long offset = 0; offset < size;) {
+    const auto* entry = reinterpret_cast<const dirent64*>(buffer.data() + offset);
+    if (entry->d_name[0] != '.') visit(static_cast<int>(leading_number(entry->d_name)));
+    offset += entry->d_reclen;
+  }
+  return size > 0;
+}
+
 void for_each_numbered_entry(long folder, FunctionRef<void(int)> visit) {
   raw_syscall(SYS_lseek, folder, 0, SEEK_SET);
-  alignas(dirent64) std::array<char, 4_KiB> buffer{};
-  for (long size = 0; (size = raw_syscall(SYS_getdents64, folder, buffer.data(), buffer.size())) > 0;) {
-    for (const char* next = buffer.data(); next < buffer.data() + size;) {
-      const auto* entry = reinterpret_cast<const dirent64*>(next);
-      if (entry->d_name[0] != '.') visit(static_cast<int>(leading_number(entry->d_name)));
-      next += entry->d_reclen;
-    }
+  while (for_next_numbered_entries(folder, visit)) {
   }
 }
 

@@ -50,6 +50,8 @@ long append_to_file(const char* path, std::string_view text);
 long working_directory(std::span<char> path);
 /// Passes each name in an open folder that is a number, from the start.
 void for_each_numbered_entry(long folder, FunctionRef<void(int)> visit);
+/// Passes the next 170 or so, from the folder's position. Gives false at the end.
+bool for_next_numbered_entries(long folder, FunctionRef<void(int)> visit);
 /// Says why a file under /proc did not open.
 const char* explain_proc_error(long error);
 

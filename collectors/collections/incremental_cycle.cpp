@@ -6,6 +6,7 @@
 #include "runtime/heap/types.hpp"
 #include "runtime/references/destructors.hpp"
 #include "runtime/references/references.hpp"
+#include "runtime/roots/unseen_writers.hpp"
 
 namespace gleaner::collectors {
 namespace {
@@ -161,6 +162,8 @@ const char* IncrementalCycle::harvest() {
       whole_heap_.sample.mode == Mode::late_protection && state_.overruns == 0 && fits_in_remark(state_.pages);
   if (!state_.is_last_round) {
     if (!cards::protect(dirty_.span(), [](BlockIndex) { return true; })) return kTrackingLost;
+    runtime::look_for_pinned_memory();
+    if (const char* writer = runtime::unseen_writer()) return writer;
     cards::await_device_writes();
     whole_heap_.sample.has_protected = true;
   }

@@ -12,6 +12,7 @@
 #include "runtime/heap/lost_blocks.hpp"
 #include "runtime/roots/held_values.hpp"
 #include "runtime/roots/kernel_roots.hpp"
+#include "runtime/roots/unseen_writers.hpp"
 #include "runtime/threads/safepoint.hpp"
 #include "runtime/threads/thread_registry.hpp"
 

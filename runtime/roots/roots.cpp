@@ -2,7 +2,6 @@
 // asks the kernel which pages of the rest hold anything that the process wrote.
 #include "runtime/roots/roots.hpp"
 
-#include "platform/async_io.hpp"
 #include "platform/lines.hpp"
 #include "platform/mappings.hpp"
 #include "platform/pagemap.hpp"
@@ -24,6 +23,7 @@
 #include "runtime/roots/clean_roots.hpp"
 #include "runtime/roots/kernel_roots.hpp"
 #include "runtime/roots/thread_roots.hpp"
+#include "runtime/roots/unseen_writers.hpp"
 #include "runtime/roots/unwritten_files.hpp"
 
 namespace gleaner::runtime {
@@ -59,45 +59,8 @@ constinit RangeSet found, unproven;  // Private pages, and those of them that ma
 constinit Bytes private_bytes = 0;
 constinit bool is_open = false;
 constinit bool has_page_scan = false;  // As far as this pause has found.
-constinit bool saw_native_aio = false;
-/// A thread that sets it does so before it uses the ring, and the pause that reads it has stopped that thread.
-constinit Relaxed<bool> saw_io_uring;
-/// The same holds for this, which is why some page may be written with no fault. It is never null again.
-constinit Relaxed<const char*> unseen_writer;
 
-/// A context may be gone again by the next pause, so what one pause has found holds for good.
-void look_for_unseen_writers() {
-  for (const Mapping& mapping : mappings.all()) {
-    if (mapping.is_io_uring()) note_io_uring();
-    if (mapping.is_rdma()) unseen_writer = "the program uses RDMA";
-    if (mapping.is_native_aio()) {
-      saw_native_aio = true;
-      unseen_writer = kUsesNativeAio;
-    }
-  }
-  // A ring may have no mapping, and other drivers pin buffers too. A page that is pinned later faults at that time.
-  // Some kernels do not count what a process with CAP_IPC_LOCK pins for a ring.
-  if (unseen_writer == nullptr && options.tracking && !may_miss_roots() && platform::pinned_bytes() != 0)
-    unseen_writer = "the program has pinned memory for a device";
-}
-
-/// A ring in the program's own memory shows only as a descriptor. Where leaks are judged, every whole-heap trace looks.
-/// Otherwise looking gets a small share of the time, since syscall() reports most such rings.
-void look_for_unmapped_rings(RootScope scope) {
-  constexpr int kTimeRatio = 1000;
-  static constinit platform::AsyncIo io;
-  static constinit Instant next_look;
-  if (saw_io_uring || may_miss_roots()) return;
-  const bool judges_leaks = (scope == RootScope::all || scope == RootScope::cycle_end) &&
-                            (options.leaks == LeakPolicy::reclaim || options.leaks == LeakPolicy::report);
-  const Instant start = platform::now();
-  if (start < next_look && !judges_leaks) return;
-  io.survey();
-  if (io.has_rings()) note_io_uring();
-  next_look = start + kTimeRatio * (platform::now() - start);
-}
-
-bool can_track_roots() { return unseen_writer == nullptr && platform::write_tracker::is_open(); }
+bool can_track_roots() { return unseen_writer() == nullptr && platform::write_tracker::is_open(); }
 
 bool unlock(Range range, const Mapping& mapping) {
   if (mapping.readable()) return true;
@@ -330,12 +293,11 @@ const char* list_outside_heap(RootScope scope, Range objects) {
   for (const Mapping& mapping : mappings.all()) {
     if (mapping.shared || mapping.is_device()) left_out.add(mapping.range);
   }
-  look_for_unseen_writers();
-  look_for_unmapped_rings(scope);
+  look_for_unseen_writers(mappings, scope);
   list_thread_roots(mappings, objects, roots, left_out);
   for_each_kernel_root([](Range range) { roots.push_back({range, RootKind::kernel, 0, {}}); });
   if (const Range held = lost_blocks::held_pointers(); !held.empty()) roots.push_back({held, RootKind::kernel, 0, {}});
-  private_bytes = leave_out_clean(unseen_writer == nullptr ? scope : RootScope::all, mappings, left_out);
+  private_bytes = leave_out_clean(unseen_writer() == nullptr ? scope : RootScope::all, mappings, left_out);
   unwritten_files::leave_out(mappings, left_out);
 
   if (const char* failure = find_private_pages()) return failure;
@@ -360,7 +322,7 @@ RootSet open_roots(RootScope scope, Range heap) {
   const std::size_t unlocked_outside_heap = unlocked.size();
   if (failure == nullptr) failure = unlock_heap();
   if (failure != nullptr) roots.clear();
-  return {failure, roots.span(), unseen_writer, saw_io_uring, unlocked.size() > unlocked_outside_heap};
+  return {failure, roots.span(), unseen_writer(), uses_io_uring(), unlocked.size() > unlocked_outside_heap};
 }
 
 Bytes private_root_bytes() { return private_bytes; }
@@ -378,15 +340,6 @@ void open_proc_files() {
 }
 
 bool may_miss_roots() { return options.leaks == LeakPolicy::swap && !has_collected_types(); }
-
-bool uses_native_aio() { return saw_native_aio; }
-
-void note_io_uring() {
-  saw_io_uring = true;
-  unseen_writer = "the program uses io_uring";
-}
-
-void note_unseen_writer(const char* reason) { unseen_writer = reason; }
 
 void close_roots() {
   is_open = false;

@@ -59,13 +59,6 @@ bool for_each_mapping_in_detail(Range range, FunctionRef<void(const platform::Ma
 void open_proc_files();
 /// Whether a missed pointer costs a page fault at most, as one to a malloc block does under leaks=swap.
 bool may_miss_roots();
-/// Whether a pause has found a context of io_setup.
-bool uses_native_aio();
-/// The program uses an io_uring, which a pause might not find. Needs no lock.
-void note_io_uring();
-/// The program is about to set up a device that writes to its memory at any time. Needs no lock.
-void note_unseen_writer(const char* reason);
-inline constexpr const char* kUsesNativeAio = "the program uses native AIO";
 /// Before the world resumes, after a failure too.
 void close_roots();
 /// Lifts the calling thread's memory protection keys and Valgrind's checks, and gives the value to restore.

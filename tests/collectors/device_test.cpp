@@ -166,24 +166,32 @@ struct Movable {
   using gc_fields = fields<&Movable::next>;
 };
 
+bool collection_moves() {
+  auto* head = gc_new<Movable>();
+  leaving_no_trace([&] {
+    for (std::size_t made = 0; made < 8_MiB / sizeof(Movable); ++made) {
+      auto* node = gc_new<Movable>(head->next);
+      if (made % 16 == 0) head->next = node;
+    }
+  });
+  const std::uint64_t before = stats().moved_bytes;
+  collect_fully();
+  keep_alive(head);
+  return stats().moved_bytes != before;
+}
+
 TEST_F(NativeAio, EndsMoving) {
   if (passes_alone("collector=serial")) return;
-  const auto moves = [] {
-    auto* head = gc_new<Movable>();
-    leaving_no_trace([&] {
-      for (std::size_t made = 0; made < 8_MiB / sizeof(Movable); ++made) {
-        auto* node = gc_new<Movable>(head->next);
-        if (made % 16 == 0) head->next = node;
-      }
-    });
-    const std::uint64_t before = stats().moved_bytes;
-    collect_fully();
-    keep_alive(head);
-    return stats().moved_bytes != before;
-  };
-  ASSERT_TRUE(moves());
+  ASSERT_TRUE(collection_moves());
   ASSERT_EQ(open_unseen(), 0);
-  EXPECT_FALSE(moves());
+  EXPECT_FALSE(collection_moves());
+}
+
+TEST(Devices, CallsThatOnlyProbeTheKernelChangeNothing) {
+  if (passes_alone("collector=serial")) return;
+  ASSERT_EQ(syscall(SYS_io_setup, 0, nullptr), -1);
+  ASSERT_EQ(syscall(SYS_io_uring_enter, -1, 0, 0, 0, nullptr, 0), -1);
+  EXPECT_TRUE(collection_moves());
 }
 
 /// No wrapper sees this ring being set up, and it is never mapped.
@@ -191,39 +199,88 @@ class UnmappedRing : public testing::Test {
  protected:
   void SetUp() override {
     if (open_ring() < 0) GTEST_SKIP() << "no io_uring here";
-    close(static_cast<int>(ring));
+    close_ring();
   }
   long open_ring() {
     io_uring_params parameters{};
-    return ring = platform::raw_syscall(SYS_io_uring_setup, 1, &parameters);
+    return ring_ = platform::raw_syscall(SYS_io_uring_setup, 1, &parameters);
+  }
+  void close_ring() const { close(static_cast<int>(ring_)); }
+
+  void pin_a_page() {
+    __user_cap_header_struct self{_LINUX_CAPABILITY_VERSION_3, 0};
+    std::array<__user_cap_data_struct, 2> capabilities{};
+    ASSERT_EQ(syscall(SYS_capget, &self, capabilities.data()), 0);
+    capabilities[0].effective &= ~CAP_TO_MASK(CAP_IPC_LOCK);  // With it, the kernel may not count pinned pages.
+    ASSERT_EQ(syscall(SYS_capset, &self, capabilities.data()), 0);
+    const iovec buffer{&sent[sent.size() / 2], kPageBytes};
+    ASSERT_EQ(platform::raw_syscall(SYS_io_uring_register, open_ring(), IORING_REGISTER_BUFFERS, &buffer, 1), 0);
+  }
+  void unpin() const {
+    ASSERT_EQ(platform::raw_syscall(SYS_io_uring_register, ring_, IORING_UNREGISTER_BUFFERS, nullptr, 0), 0);
   }
 
-  long ring = -1;
+  /// Keeps the ring with no descriptor, so that only its pins show, as with any other driver.
+  [[nodiscard]] bool hide_ring() const {
+    io_uring_rsrc_update update{.offset = ~0U, .resv = 0, .data = static_cast<std::uint64_t>(ring_)};
+    const long kept = platform::raw_syscall(SYS_io_uring_register, ring_, IORING_REGISTER_RING_FDS, &update, 1);
+    close_ring();
+    return kept == 1;
+  }
+
+  static void expect_cycle_to_give_way(const std::function<void()>& use_ring) {
+    ASSERT_TRUE(start_cycle(false));
+    const statistics before = stats();
+    use_ring();
+    while (step_cycle()) {
+    }
+    EXPECT_EQ(stats().concurrent_cycles, before.concurrent_cycles);
+    EXPECT_GT(stats().full_collections, before.full_collections);
+  }
+
+ private:
+  long ring_ = -1;
 };
 
 TEST_F(UnmappedRing, ARegisteredBufferEndsTrustInUnwrittenRoots) {
   if (passes_alone(kRescans)) return;
-  __user_cap_header_struct self{_LINUX_CAPABILITY_VERSION_3, 0};
-  std::array<__user_cap_data_struct, 2> capabilities{};
-  ASSERT_EQ(syscall(SYS_capget, &self, capabilities.data()), 0);
-  capabilities[0].effective &= ~CAP_TO_MASK(CAP_IPC_LOCK);  // With it, the kernel may not count pinned pages.
-  ASSERT_EQ(syscall(SYS_capset, &self, capabilities.data()), 0);
-  expect_roots_to_be_rescanned([&] {
-    const iovec buffer{&sent[sent.size() / 2], kPageBytes};
-    ASSERT_EQ(platform::raw_syscall(SYS_io_uring_register, open_ring(), IORING_REGISTER_BUFFERS, &buffer, 1), 0);
-  });
+  expect_roots_to_be_rescanned([&] { pin_a_page(); });
+}
+
+TEST_F(UnmappedRing, ARegisteredBufferEndsMovingWithoutTrackingToo) {
+  if (passes_alone("collector=serial,tracking=off")) return;
+  ASSERT_TRUE(collection_moves());
+  pin_a_page();
+  ASSERT_TRUE(hide_ring());
+  EXPECT_FALSE(collection_moves());
 }
 
 TEST_F(UnmappedRing, OneThatComesAndGoesDuringACycleEndsIt) {
   if (passes_alone("")) return;
-  ASSERT_TRUE(start_cycle(false));
-  const statistics before = stats();
-  ASSERT_EQ(syscall(SYS_io_uring_enter, open_ring(), 0, 0, 0, nullptr, 0), 0);
-  close(static_cast<int>(ring));
-  while (step_cycle()) {
-  }
-  EXPECT_EQ(stats().concurrent_cycles, before.concurrent_cycles);
-  EXPECT_GT(stats().full_collections, before.full_collections);
+  expect_cycle_to_give_way([&] {
+    ASSERT_EQ(syscall(SYS_io_uring_enter, open_ring(), 0, 0, 0, nullptr, 0), 0);
+    close_ring();
+  });
+}
+
+TEST_F(UnmappedRing, OneThatTheKernelPollsEndsACycleWithoutBeingEntered) {
+  if (passes_alone("")) return;
+  expect_cycle_to_give_way([] {
+    io_uring_params parameters{};
+    parameters.flags = IORING_SETUP_SQPOLL;
+    ASSERT_EQ(close(static_cast<int>(syscall(SYS_io_uring_setup, 1, &parameters))), 0);
+  });
+}
+
+TEST_F(UnmappedRing, APinThatLastsOnlyWhilePagesAreProtectedEndsACycle) {
+  if (passes_alone("")) return;
+  expect_cycle_to_give_way([&] {
+    while (!is_precleaning()) ASSERT_TRUE(step_cycle());
+    pin_a_page();
+    step_cycle();  // The first step of precleaning protects the written pages.
+    unpin();
+    close_ring();
+  });
 }
 
 }  // namespace
