@@ -127,21 +127,18 @@ std::optional<long> prepare_for_call(long number, const Arguments& arguments) {
       if (touches_heap(claimed)) stop_tracking_heap("the program gave part of the heap to its own userfaultfd");
       return call_untracked(claimed, number, arguments);
     }
-    case SYS_io_setup: {
-      // A pause would notice too, but the context may be gone again before the next.
-      ensure_started();
-      const long result = call_kernel(number, arguments);
-      if (result != 0) return result;
-      stop_tracking_heap(kUsesNativeAio);
-      note_unseen_writer(kUsesNativeAio);
-      return result;
-    }
     default:
       return {};
   }
 }
 
 }  // namespace
+
+void note_native_aio() {
+  ensure_started();
+  stop_tracking_heap(kUsesNativeAio);
+  note_unseen_writer(kUsesNativeAio);
+}
 
 std::optional<long> intercept_memory_call(long number, const Arguments& arguments) {
   const std::optional<long> result = prepare_for_call(number, arguments);

@@ -10,4 +10,7 @@ namespace gleaner::runtime {
 /// negated errno, the call is done. Otherwise the caller makes it.
 std::optional<long> intercept_memory_call(long number, const std::array<long, 6>& arguments);
 
+/// Call it once io_setup has succeeded. A pause would notice too, but the context may be gone again before the next.
+void note_native_aio();
+
 }  // namespace gleaner::runtime

@@ -168,6 +168,12 @@ long change_memory(Call& call) {
 
 long change_root(Call& call) { return entry::change_root(call); }
 
+long set_up_native_aio(Call& call) {
+  const long result = call();
+  if (result == 0) runtime::note_native_aio();
+  return result;
+}
+
 /// A ring whose memory is the program's own has no mapping by which a pause could tell, and one that the kernel polls
 /// need never be entered.
 long set_up_ring(Call& call) {
@@ -222,8 +228,9 @@ constexpr Handler handler_for(long number) {
     case SYS_mlock2:
     case SYS_mlockall:
     case SYS_ioctl:
-    case SYS_io_setup:
       return change_memory;
+    case SYS_io_setup:
+      return set_up_native_aio;
     case SYS_chroot:
     case SYS_pivot_root:
       return change_root;

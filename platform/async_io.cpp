@@ -7,11 +7,14 @@
 #include "platform/descriptor.hpp"
 #include "platform/lines.hpp"
 #include "platform/mappings.hpp"
+#include "platform/spare_descriptor.hpp"
 #include "platform/text.hpp"
 #include "platform/x86_64/syscall.hpp"
 
 namespace gleaner::platform {
 namespace {
+
+constexpr unsigned kAllBatches = std::numeric_limits<unsigned>::max();
 
 bool is_ring(long folder, int descriptor) {
   std::array<char, kIoUringName.size() + 1> target{};
@@ -22,7 +25,7 @@ bool is_ring(long folder, int descriptor) {
 
 }  // namespace
 
-void AsyncIo::survey() { survey_from(0, std::numeric_limits<unsigned>::max()); }
+void AsyncIo::survey() { survey_from(0, kAllBatches); }
 
 // The second batch shows a process with few descriptors that it has reached the end.
 void AsyncIo::survey_next_part() { position_ = survey_from(position_, 2); }
@@ -39,7 +42,7 @@ long AsyncIo::survey_from(long position, unsigned most_batches) {
     direct_ |= (flags & O_DIRECT) != 0;
     if ((flags & O_ACCMODE) == O_RDWR && is_ring(folder, descriptor)) rings_.push_back(descriptor);
   };
-  raw_syscall(SYS_lseek, folder, position, SEEK_SET);
+  if (raw_syscall(SYS_lseek, folder, position, SEEK_SET) < 0) most_batches = kAllBatches;
   while (most_batches != 0 && for_next_numbered_entries(folder, look_at)) --most_batches;
   const long next = most_batches == 0 ? raw_syscall(SYS_lseek, folder, 0, SEEK_CUR) : 0;
   raw_syscall(SYS_close, folder);
@@ -81,5 +84,12 @@ AsyncIo::Rings AsyncIo::look_at_rings(FunctionRef<void(Range)> registered) {
 }
 
 Bytes pinned_bytes() { return status_number("VmPin").value_or(0) * 1_KiB; }
+
+bool may_have_pinned_memory() {
+  if (const auto pinned = status_number("VmPin")) return *pinned != 0;
+  if (status_number("VmRSS")) return false;  // This kernel does not count pins.
+  const auto count_pins = [](int file) { return static_cast<long>(number_after(file, "VmPin").value_or(0)); };
+  return with_spare_descriptor(kThreadStatus, count_pins) != 0;
+}
 
 }  // namespace gleaner::platform

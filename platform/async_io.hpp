@@ -46,5 +46,7 @@ class AsyncIo {
 
 /// Gives what the process has pinned for the long term, for io_uring or RDMA, or zero if the kernel does not say.
 Bytes pinned_bytes();
+/// Says whether that is more than zero, or cannot be read.
+bool may_have_pinned_memory();
 
 }  // namespace gleaner::platform

@@ -24,21 +24,21 @@ bool for_each_line(int file, FunctionRef<bool(std::string_view)> visit) {
   }
 }
 
-std::optional<std::uint64_t> status_number(std::string_view key) {
-  static constinit KeptDescriptor status;
+std::optional<std::uint64_t> number_after(int file, std::string_view key) {
   std::optional<std::uint64_t> number;
-  const auto find = [&](std::string_view line) {
+  for_each_line(file, [&](std::string_view line) {
     if (take_until(line, ':') == key) number = leading_number(skip_blanks(line));
     return !number;
-  };
-  for_each_line(status.get_or_open("/proc/self/status"), find);
-  if (number) return number;
-  // That file says nothing of memory once the main thread has exited.
-  if (const long own = open_for_reading("/proc/thread-self/status"); own >= 0) {
-    for_each_line(static_cast<int>(own), find);
-    raw_syscall(SYS_close, own);
-  }
+  });
   return number;
+}
+
+std::optional<std::uint64_t> status_number(std::string_view key) {
+  static constinit KeptDescriptor of_process, of_thread;
+  if (const auto number = number_after(of_process.get_or_open("/proc/self/status"), key)) return number;
+  // That file says nothing of memory once the main thread has exited. A thread's file lasts as long as the thread.
+  if (!number_after(of_thread.get(), "VmRSS")) of_thread.close();
+  return number_after(of_thread.get_or_open(kThreadStatus), key);
 }
 
 }  // namespace gleaner::platform

@@ -336,7 +336,7 @@ bool for_each_mapping_in_detail(Range range, FunctionRef<void(const Mapping&, bo
 void open_proc_files() {
   mappings.open_ahead();
   pagemap::open();
-  platform::status_number("Threads");
+  platform::status_number("VmPin");
 }
 
 bool may_miss_roots() { return options.leaks == LeakPolicy::swap && !has_collected_types(); }

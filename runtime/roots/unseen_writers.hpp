@@ -23,7 +23,8 @@ void note_unseen_writer(const char* reason);
 /// The world is stopped.
 void look_for_unseen_writers(const platform::Mappings& mappings, RootScope scope);
 /// Whoever protects pages beside the program calls this before scanning them, under the collector lock. A page that is
-/// pinned later faults at that time, and one that was released earlier has had its last write.
+/// pinned later faults at that time, and one that was released earlier has had its last write. A pin that the kernel
+/// has taken and not yet counted is left to the next look.
 void look_for_pinned_memory();
 
 }  // namespace gleaner::runtime

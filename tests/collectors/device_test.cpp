@@ -201,8 +201,9 @@ class UnmappedRing : public testing::Test {
     if (open_ring() < 0) GTEST_SKIP() << "no io_uring here";
     close_ring();
   }
-  long open_ring() {
+  long open_ring(unsigned flags = 0) {
     io_uring_params parameters{};
+    parameters.flags = flags;
     return ring_ = platform::raw_syscall(SYS_io_uring_setup, 1, &parameters);
   }
   void close_ring() const { close(static_cast<int>(ring_)); }
@@ -248,6 +249,7 @@ TEST_F(UnmappedRing, ARegisteredBufferEndsTrustInUnwrittenRoots) {
 }
 
 TEST_F(UnmappedRing, ARegisteredBufferEndsMovingWithoutTrackingToo) {
+  if (open_ring() < 0 || !hide_ring()) GTEST_SKIP() << "a ring needs a descriptor here";
   if (passes_alone("collector=serial,tracking=off")) return;
   ASSERT_TRUE(collection_moves());
   pin_a_page();
@@ -264,6 +266,8 @@ TEST_F(UnmappedRing, OneThatComesAndGoesDuringACycleEndsIt) {
 }
 
 TEST_F(UnmappedRing, OneThatTheKernelPollsEndsACycleWithoutBeingEntered) {
+  if (open_ring(IORING_SETUP_SQPOLL) < 0) GTEST_SKIP() << "the kernel polls no ring here";
+  close_ring();
   if (passes_alone("")) return;
   expect_cycle_to_give_way([] {
     io_uring_params parameters{};
