@@ -3,6 +3,7 @@
 #include "collectors/phases/cards.hpp"
 #include "runtime/allocation/thread_heap.hpp"
 #include "runtime/base/embedder.hpp"
+#include "runtime/base/ledger.hpp"
 #include "runtime/heap/types.hpp"
 #include "runtime/references/destructors.hpp"
 #include "runtime/references/references.hpp"
@@ -199,7 +200,10 @@ bool IncrementalCycle::trace_unreached(const Pause& pause, const Marker::Job& jo
   if (std::exchange(state_.past_remark, true)) return true;
   const Instant start = platform::now();
   whole_heap_.unreached.begin(pause, nullptr, Unreached::Queue::marked);
-  const bool is_done = options.fault != runtime::Fault::second_remark && whole_heap_.unreached.run(job);
+  // Steps that cannot end in this pause would only lengthen it.
+  const bool may_fit = whole_heap_.policy.predict_for_dead(runtime::ledger.used()) <= remark_budget() &&
+                       options.fault != runtime::Fault::second_remark;
+  const bool is_done = may_fit && whole_heap_.unreached.run(job);
   whole_heap_.sample.for_dead = platform::now() - start;
   return is_done;
 }

@@ -33,6 +33,7 @@ class IncrementalCycle final : public Cycle {
   /// Precleaning traces the young objects anyway, and the steps after the remark need them to stand still.
   [[nodiscard]] bool allows_young() const override { return state_.step <= Step::mark; }
   [[nodiscard]] bool is_outrun() const override { return state_.stalled_rounds + state_.overruns >= 2; }
+  [[nodiscard]] bool is_protecting() const { return state_.step == Step::protect; }
   [[nodiscard]] bool is_precleaning() const { return state_.step == Step::harvest || state_.step == Step::preclean; }
 
  private:

@@ -2,6 +2,7 @@
 
 #include "collectors/control/collector_lock.hpp"
 #include "collectors/control/fault_watch.hpp"
+#include "collectors/control/protection_rests.hpp"
 #include "collectors/control/scheduler.hpp"
 #include "runtime/allocation/explicit_blocks.hpp"
 #include "runtime/references/destructors.hpp"
@@ -77,6 +78,7 @@ class IdleWatch {
 
 void serve(ServiceThread& self) {
   IdleWatch watch;
+  ProtectionRests rests;
   Duration sleep{};
   do {
     // Allocators that are about to wait for the marker gain nothing by it.
@@ -88,7 +90,8 @@ void serve(ServiceThread& self) {
     const platform::Locked guard(collector_lock);
     const runtime::ProtectedReads reads;
     const bool more = scheduler.has_work() && scheduler.work({platform::now() + kSlice, &collector_lock.waiters()});
-    sleep = more || block_pool::is_joining() ? Duration::zero() : watch.look();
+    const Duration rest = rests.before_step(platform::now(), scheduler.collections().changes_protection());
+    sleep = more || block_pool::is_joining() ? rest : watch.look();
     if (more || !dormant) sleep = std::min(sleep, fault_watch.look());
     if (Cycle* cycle = scheduler.collections().cycle(); !more && cycle != nullptr && cycle->keep_watch())
       sleep = std::min(sleep, kSlice);

@@ -6,6 +6,7 @@
 
 #include "platform/sync.hpp"
 #include "runtime/base/check.hpp"
+#include "runtime/references/destructors.hpp"
 
 namespace gleaner::collectors {
 
@@ -18,6 +19,7 @@ class CollectorLock {
   void unlock() {
     runtime::set_holds_collector_lock(false);
     lock_.unlock();
+    runtime::on_collector_unlock();
   }
   /// A thread of the program takes the lock this way, so that the background thread gives way to it.
   void lock_urgently() {

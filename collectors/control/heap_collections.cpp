@@ -212,6 +212,10 @@ Cycle::Next HeapCollections::next() const {
   return whole_heap_.is_swapping() ? Cycle::Next::may_stop_threads : Cycle::Next::runs_beside;
 }
 
+bool HeapCollections::changes_protection() const {
+  return cycle_ != nullptr ? incremental_.is_protecting() : chores_.must_unprotect();
+}
+
 HeapCollections::Progress HeapCollections::work(const Limit& limit, bool allocators_wait) {
   if (cycle_ != nullptr) {
     const Cycle::Outcome outcome = cycle_->step(limit, allocators_wait);

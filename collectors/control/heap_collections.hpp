@@ -29,6 +29,8 @@ class HeapCollections final : public Collections {
   enum class Progress : std::uint8_t { some, cycle_ended, cycle_failed };
   [[nodiscard]] bool has_work() const;
   [[nodiscard]] Cycle::Next next() const;
+  /// Whether the next step only protects pages, or lifts their protection.
+  [[nodiscard]] bool changes_protection() const;
   /// Takes one step of the most urgent work. `allocators_wait` is for Cycle::step().
   Progress work(const Limit& limit, bool allocators_wait);
   Progress sweep(const Limit& limit);

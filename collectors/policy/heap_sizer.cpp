@@ -81,7 +81,11 @@ Bytes HeapSizer::room_at(const Goals& goals, double bytes_per_ns) const {
 
 Duration HeapSizer::predict_pause(Bytes growth) const {
   const Bytes live = lasting_ + (is_growing_ ? growth : 0);
-  return fixed() + from_ns(marking_ns_per_byte_ * in_bytes(live) + dead_ns_per_byte_ * in_bytes(floating() + growth));
+  return fixed() + from_ns(marking_ns_per_byte_ * in_bytes(live)) + predict_for_dead(growth);
+}
+
+Duration HeapSizer::predict_for_dead(Bytes growth) const {
+  return from_ns(dead_ns_per_byte_ * in_bytes(floating() + growth));
 }
 
 Bytes HeapSizer::growth_within(Duration pause) const {

@@ -47,6 +47,8 @@ class HeapSizer {
   /// How long a full pause would take once the heap has grown by this much, and the converse.
   [[nodiscard]] Duration predict_pause(Bytes growth) const;
   [[nodiscard]] Bytes growth_within(Duration pause) const;
+  /// The part of that pause which goes into dead objects.
+  [[nodiscard]] Duration predict_for_dead(Bytes growth) const;
 
  private:
   Bytes live_ = 0, doomed_ = 0, lasting_ = 0, most_live_ = 0, root_bytes_ = 0;

@@ -136,6 +136,10 @@ Duration Policy::longest_full_pause() const {
 
 Duration Policy::remark_budget() const { return from_ns(in_ns(goals_.max_pause) * tuning::kRemarkShare); }
 
+Duration Policy::predict_for_dead(Bytes used) const {
+  return heap_.predict_for_dead(saturating_sub(used, heap_.kept()));
+}
+
 bool Policy::prefers_cycle(const HeapState& heap) const {
   if (!heap.cycle_is_possible) return false;
   if (goals_.start_occupancy != 0 || heap.has_vast_roots) return true;

@@ -58,6 +58,8 @@ class Policy {
   /// The cheaper of the two kinds of cycle that need write tracking.
   [[nodiscard]] Mode tracked_mode() const;
   [[nodiscard]] Duration remark_budget() const;
+  /// How long a pause would take over the dead objects of the whole heap, with this many bytes in use.
+  [[nodiscard]] Duration predict_for_dead(Bytes used) const;
 
   /// Where cycles are possible, one of these two is the next trigger, as prefers_cycle() says.
   [[nodiscard]] Bytes cycle_start() const;

@@ -5,6 +5,7 @@
 
 #include "platform/x86_64/stale_words.hpp"
 #include "runtime/base/beacon.hpp"
+#include "runtime/base/check.hpp"
 #include "runtime/base/ledger.hpp"
 #include "runtime/base/no_stop.hpp"
 #include "runtime/base/options.hpp"
@@ -58,6 +59,8 @@ class DestructorThreads {
   }
   void forget_others_after_fork() { busy_ = includes_caller() ? 1 : 0; }
 
+  /// The holder of the collector lock has queued work, and sets this in place of waking the threads.
+  Relaxed<bool> wake_is_owed;
   /// The program has an object with a destructor, or an action.
   Relaxed<bool> expected;
   /// The count of finished destructors at which a waiter last gave up.
@@ -184,21 +187,24 @@ void serve(ServiceThread& self) {
 }  // namespace
 
 void queue_destructors(Trace generation, std::span<const SlotSet> objects) {
-  if (objects.empty()) return;
-  queue::push(generation, objects);
-  if (generation == Trace::whole) threads.wake();  // A young sweep is in a pause, and wakes them at its end.
+  if (!objects.empty()) queue::push(generation, objects);
 }
 
 void queue_action(detail::action* action) {
   const SlotSet entry{Address::of(action), 1};
-  queue_destructors(Trace::whole, {&entry, 1});  // The action is uncollectable, so no young trace needs it.
+  queue::push(Trace::whole, {&entry, 1});  // The action is uncollectable, so no young trace needs it.
+  holds_collector_lock() ? void(threads.wake_is_owed = true) : threads.wake();
 }
 
 void on_sweep_end(Trace trace, Bytes doomed) {
   if (!has_finalizable_types()) return;
   destructor_pacing::begin_period(doomed);
   early_release::allow(trace);
-  if (doomed != 0) threads.wake();
+  if (doomed != 0) threads.wake_is_owed = true;
+}
+
+void on_collector_unlock() {
+  if (threads.wake_is_owed && threads.wake_is_owed.exchange(false)) threads.wake();
 }
 
 bool destroy_once(const Slot& slot) {
@@ -234,6 +240,7 @@ void wait_for_destructors(Duration patience) {
   if (!may_wait_for_destructors()) return;
   const std::uint64_t target = queue::queued();
   std::uint64_t seen = queue::finished();
+  if (seen < target) threads.wake();  // The sweep that queued them may not have ended.
   if (threads.stuck_at == seen) patience /= 10;
   for (Instant deadline = platform::now() + patience; seen < target;) {
     queue::wait_until(target, platform::now() + patience / 10);

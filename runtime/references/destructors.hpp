@@ -14,6 +14,9 @@ void queue_destructors(Trace generation, std::span<const SlotSet> objects);
 void queue_action(detail::action* action);
 /// A sweep has ended, so all that it found is queued. It spared `doomed` bytes.
 void on_sweep_end(Trace trace, Bytes doomed);
+/// The caller has released the collector lock. Only now are the threads woken for a sweep that has ended, since one may
+/// take the caller's processor for a whole time slice, and allocators would wait for the lock meanwhile.
+void on_collector_unlock();
 
 /// Runs the object's destructor unless it has run or is running. False if another thread is about to run it or is doing
 /// so, in which case the caller must not free the object.

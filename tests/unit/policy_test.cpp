@@ -74,6 +74,14 @@ TEST(Policy, GarbageWithDestructorsIsNotFreeBeforeAnyHasBeenTimed) {
   EXPECT_TRUE(prefers_cycle(true));
 }
 
+TEST(Policy, TheWorkOnTheDeadFitsInARemarkOnlyWhileTheGarbageIsLittle) {
+  WholeSample sample = whole_with(100_MiB);
+  sample.for_dead = 20ms;
+  const Policy policy = steady_policy(sample);
+  EXPECT_LT(policy.predict_for_dead(105_MiB), policy.remark_budget());
+  EXPECT_GT(policy.predict_for_dead(150_MiB), policy.remark_budget());
+}
+
 TEST(Policy, ASnapshotMustTakeLessFromAFrameThanAPause) {
   const auto prefers_cycle = [](Duration fork, std::size_t faults, Duration goal = 5ms) {
     WholeSample sample = whole_with(32_MiB);
