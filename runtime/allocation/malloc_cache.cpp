@@ -1,5 +1,6 @@
 #include "runtime/allocation/malloc_cache.hpp"
 
+#include "platform/x86_64/stale_words.hpp"
 #include "runtime/base/check.hpp"
 #include "runtime/heap/sweep.hpp"
 
@@ -19,9 +20,15 @@ unsigned full_capacity(unsigned bin) {
   return std::clamp<unsigned>(kBytesPerBin / detail::slot_sizes[bin], kFewestCached, kMostCached);
 }
 
+/// An address that stayed in a vector register would keep whichever block gets that slot next.
+void move_slots(std::span<const CachedSlot> slots, CachedSlot* to) {
+  std::copy(slots.begin(), slots.end(), to);
+  platform::wipe_registers();
+}
+
 void grow(Bin& bin, unsigned capacity) {
   auto* slots = static_cast<CachedSlot*>(platform::own_allocate(capacity * sizeof(CachedSlot)));
-  std::copy_n(bin.freed, bin.count, slots);
+  move_slots({bin.freed, bin.count}, slots);
   platform::own_free(std::exchange(bin.freed, slots), bin.capacity * sizeof(CachedSlot));
   bin.capacity = static_cast<std::uint16_t>(capacity);
 }
@@ -58,7 +65,7 @@ void free_cached(std::span<CachedSlot> slots) {
 void flush_bin(Bin& bin, unsigned count) {
   if (count == 0) return;
   free_cached({bin.freed, count});
-  std::copy(bin.freed + count, bin.freed + bin.count, bin.freed);
+  move_slots({bin.freed + count, bin.freed + bin.count}, bin.freed);
   bin.count -= static_cast<std::uint16_t>(count);
   trim_spare();
 }

@@ -4,6 +4,7 @@
 
 #include "platform/backtrace.hpp"
 #include "platform/process_layout.hpp"
+#include "platform/x86_64/stale_words.hpp"
 #include "runtime/allocation/leak_samples.hpp"
 #include "runtime/allocation/site_table.hpp"
 #include "runtime/allocation/stack_memo.hpp"
@@ -143,6 +144,7 @@ void sample(Address object, Bytes growth) {
   const Bytes weight = weigh(own_heap(), growth != 0 ? growth : slot.size);
   if (weight == 0) return growth == 0 ? leak_samples::pass_over(slot) : void();
   leak_samples::take(slot, weight, growth != 0);
+  platform::wipe_stale_words();  // The table may have moved the addresses of other blocks.
   if (!is_sampling()) return;
   std::array<Address, kDeepest> room;
   const std::span<Address> stack = callers(room);

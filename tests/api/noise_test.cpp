@@ -1,6 +1,8 @@
 // Data that only looks like pointers, and stale copies of real ones, must not make the heap grow without bound.
 #include <random>
 
+#include "platform/function_ref.hpp"
+#include "platform/x86_64/stale_words.hpp"
 #include "tests/api/common.hpp"
 
 namespace gleaner::test {
@@ -184,6 +186,32 @@ TEST(StaleWords, TheAllocatorLeavesNoneInTheDeadStack) {
     for (int word = 32; word < 128; ++word) copies += ~frame[-word] == hidden ? 1 : 0;
     EXPECT_EQ(copies, 0);
   }).join();
+}
+
+/// Counts the words that `call` leaves in the vector registers, and that point at most 64 MiB below `limit`. The starts
+/// of chunks are left out.
+[[gnu::noinline]] int count_left_in_registers(Address limit, FunctionRef<void()> call) {
+  constexpr unsigned kVectorState = 0xe6;
+  alignas(64) static std::array<volatile Word, 512> saved;
+  platform::wipe_registers();
+  call();
+  asm volatile("xsave %0" : "+m"(saved) : "a"(kVectorState), "d"(0));
+  int count = 0;
+  for (const Word word : saved) count += limit.value() - word - 1 < 64_MiB && word % kHugePageBytes != 0 ? 1 : 0;
+  return count;
+}
+
+// The tables of samples and of freed slots hold addresses, which memmove copies through registers.
+TEST(StaleWords, MallocLeavesNoEarlierBlockInTheVectorRegisters) {
+  if (passes_alone("min_heap=1g")) return;
+  std::vector<void*> blocks(8000);
+  void* last = blocks[0] = std::malloc(5000);
+  int by_malloc = 0, by_free = 0;
+  for (void*& block : std::span(blocks).subspan(1))
+    by_malloc += count_left_in_registers(Address::of(last).down(32_KiB), [&] { last = block = std::malloc(5000); });
+  for (void* block : blocks) by_free += count_left_in_registers(Address::of(block), [&] { std::free(block); });
+  EXPECT_EQ(by_malloc, 0);
+  EXPECT_EQ(by_free, 0);
 }
 
 TEST(Statistics, ReclaimedBytesNeverWrap) {

@@ -13,7 +13,9 @@ int count_rests(Duration step, int every) {
   return count;
 }
 
-TEST(ProtectionRests, EachLongChangeIsFollowedByOne) { EXPECT_EQ(count_rests(ProtectionRests::kLongestSeries, 1), 100); }
+TEST(ProtectionRests, EachLongChangeIsFollowedByOne) {
+  EXPECT_EQ(count_rests(ProtectionRests::kLongestSeries, 1), 100);
+}
 TEST(ProtectionRests, ShortChangesShareOne) { EXPECT_EQ(count_rests(ProtectionRests::kLongestSeries / 10, 1), 10); }
 TEST(ProtectionRests, OtherWorkServesAsOne) { EXPECT_EQ(count_rests(ProtectionRests::kLongestSeries, 2), 0); }
 
