@@ -12,6 +12,7 @@
 #include "platform/x86_64/syscall.hpp"
 #include "tests/roots/mishaps.hpp"
 #include "tests/roots/support.hpp"
+#include "tests/support/single_step.hpp"
 
 namespace roots_test {
 namespace {
@@ -60,125 +61,7 @@ TEST(Registers, VectorOnesAreRoots) {
   if (__builtin_cpu_supports("avx512f")) expect_held(HOLD_IN_REGISTERS("vmovq %%rax, %%xmm31", "memory"));
 }
 
-/// Single-steps the calling thread, while another thread collects at each instruction.
-class Stepper {
- public:
-  enum class Stop {
-    at_instruction,  // The pause's signal arrives as the trap's handler returns.
-    in_handler,      // The registers are then only in the program's own signal frame.
-  };
-
-  Stepper(Stop stop, std::function<void()> after_each) : stop_(stop) {
-    current = this;
-    struct sigaction action {};
-    action.sa_sigaction = on_trap;
-    action.sa_flags = SA_SIGINFO;
-    sigaction(SIGTRAP, &action, nullptr);
-    collector_ = std::thread([this, after_each = std::move(after_each)] {
-      for (;; ++served_) {
-        while (asked_ == served_ && !finished_) nap();
-        if (finished_) return;
-        collect_cleanly();
-        after_each();
-      }
-    });
-  }
-  Stepper(const Stepper&) = delete;
-  Stepper& operator=(const Stepper&) = delete;
-  ~Stepper() {
-    finished_ = true;
-    collector_.join();
-  }
-
-  /// Collects before the instructions of `body` from `first` to `last`, and gives how many times it did. Stepping ends
-  /// early at a call to the runtime, which puts pauses off.
-  template <class Body>
-  int run(Body body, int first = 0, int last = INT_MAX) {
-    scrub_stack();
-    const int before = asked_;
-    steps_ = 0;
-    first_ = first;
-    last_ = last;
-    entered_runtime_ = false;
-    set_trap_flag(kTrapFlag);
-    body();
-    set_trap_flag(0);
-    wait_for_collector();
-    return asked_ - before;
-  }
-  /// Steps into the runtime too, and asks for a pause at the `stride`th of its instructions that no call has come to
-  /// yet. False if `body` had too few of those.
-  template <class Body>
-  bool run_to_new_instruction(Body body, int stride) {
-    stride_ = stride;
-    tried_.resize(runtime_.end - runtime_.begin);
-    return run(body) != 0;
-  }
-  [[nodiscard]] bool entered_runtime() const { return entered_runtime_; }
-
- private:
-  static constexpr greg_t kTrapFlag = 0x100;
-
-  [[gnu::noinline]] static void set_trap_flag(greg_t flag) {
-    asm volatile("pushfq\nandq %1, (%%rsp)\norq %0, (%%rsp)\npopfq" : : "r"(flag), "i"(~kTrapFlag) : "memory", "cc");
-  }
-
-  static void on_trap(int /*signal*/, siginfo_t* /*info*/, void* context) {
-    current->step(static_cast<ucontext_t*>(context)->uc_mcontext);
-  }
-
-  /// Not through libc, where it would be a safe region.
-  static void nap() {
-    const timespec moment{0, 10000};
-    gleaner::platform::raw_syscall(SYS_nanosleep, &moment, nullptr);
-  }
-
-  void wait_for_collector() const {
-    while (served_ != asked_) nap();
-  }
-
-  void step(mcontext_t& registers) {
-    using gleaner::platform::raw_syscall;
-    const auto code = static_cast<std::uintptr_t>(registers.gregs[REG_RIP]);
-    entered_runtime_ = code >= runtime_.begin && code < runtime_.end;
-    if (tried_.empty()) {
-      if (entered_runtime_ || steps_ == last_) registers.gregs[REG_EFL] &= ~kTrapFlag;
-      if (entered_runtime_ || steps_++ < first_) return;
-    } else {
-      if (!entered_runtime_ || tried_[code - runtime_.begin]) return;
-      tried_[code - runtime_.begin] = true;
-      if (++new_instructions_ % stride_ != 0) return;
-      registers.gregs[REG_EFL] &= ~kTrapFlag;
-    }
-    wait_for_collector();
-    if (stop_ == Stop::in_handler) {
-      ++asked_;
-      return wait_for_collector();
-    }
-    std::uint64_t signals = ~std::uint64_t{0};
-    raw_syscall(SYS_rt_sigprocmask, SIG_BLOCK, &signals, nullptr, sizeof signals);
-    ++asked_;
-    do {
-      nap();
-      raw_syscall(SYS_rt_sigpending, &signals, sizeof signals);
-    } while (signals == 0 && served_ != asked_);
-  }
-
-  static inline Stepper* current = nullptr;
-  Stop stop_;
-  mishaps::Span runtime_ = mishaps::runtime_code();
-  int steps_ = 0, first_ = 0, last_ = 0;
-  bool entered_runtime_ = false;
-  /// By offset in the runtime's code. It is empty unless the stepper goes there.
-  std::vector<bool> tried_;
-  /// The count starts anywhere, so that runs with a stride differ in where they pause.
-  int new_instructions_ = testing::UnitTest::GetInstance()->random_seed();
-  int stride_ = 1;
-  std::atomic<int> asked_ = 0;
-  std::atomic<int> served_ = 0;
-  std::atomic<bool> finished_ = false;
-  std::thread collector_;
-};
+using gleaner::test::Stepper;
 
 class Stepping : public testing::TestWithParam<Stepper::Stop> {};
 INSTANTIATE_TEST_SUITE_P(, Stepping, testing::Values(Stepper::Stop::at_instruction, Stepper::Stop::in_handler),
@@ -201,6 +84,7 @@ TEST_P(Stepping, TheAllocationFastPathIsSafeAtEveryInstruction) {
   // Slots that a collection wrongly freed would go to these.
   std::vector<Link*> rivals;
   Stepper stepper(GetParam(), [&] {
+    collect_cleanly();
     for (int i = 0; i < 200; ++i) rivals.push_back(gleaner::gc_new<Link>(nullptr, 0));
   });
   // A pause takes the thread's run of free slots away, so each instruction needs a trial of its own.
@@ -235,7 +119,10 @@ int pause_throughout_refill(Link* (*allocate)(int number), void (*release)(Link*
   const auto make_rivals = [&] {
     for (Link*& rival : rivals) release(std::exchange(rival, allocate(0)));
   };
-  Stepper stepper(Stepper::Stop::at_instruction, make_rivals);
+  Stepper stepper(Stepper::Stop::at_instruction, [&] {
+    collect_cleanly();
+    make_rivals();
+  });
   make_rivals();
   for (int instructions = 0;; instructions += stride) {
     collect_cleanly();
@@ -312,7 +199,7 @@ void step_through_string_functions(Stepper& stepper) {
 }
 
 TEST_P(Stepping, MemcmpAndMemcpyKeepTheirBuffersAtEveryInstruction) {
-  Stepper stepper(GetParam(), [] {});
+  Stepper stepper(GetParam(), [] { collect_cleanly(); });
   step_through_string_functions<600>(stepper);
   step_through_string_functions<2000>(stepper);
 }

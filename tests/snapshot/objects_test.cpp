@@ -1,6 +1,7 @@
 // What the program does to its objects between the fork and the hand-over.
 
 #include "tests/snapshot/support.hpp"
+#include "tests/support/single_step.hpp"
 
 namespace gleaner::test {
 namespace {
@@ -74,6 +75,26 @@ TEST(Objects, SurviveWhenMovedOutOfARevivedObject) {
       EXPECT_EQ(std::ranges::count(boxes, nullptr, &weak<Box>::get), deleted ? kPrizes : 0);
     }
   }
+}
+
+TEST(Objects, SurviveOrAreClearedWhereverTheHandOverInterruptsAWeakRead) {
+  Stepper stepper(Stepper::Stop::at_instruction, finish_collection);
+  int cleared = 0, revived = 0;
+  for (bool was_stopped = true; was_stopped && !HasFailure();) {
+    std::atomic<int>& destroyed = new_counter();
+    const weak<Box> reference = make_weak_boxes(destroyed, 1)[0];
+    ASSERT_TRUE(take_snapshot());
+    await_marks();
+    Box* box = nullptr;
+    was_stopped = stepper.run_to_new_instruction([&] { box = reference.get(); }, 1);
+    finish_cycle();
+    EXPECT_EQ(reference.get(), box);
+    EXPECT_FALSE(box != nullptr && destroyed != 0) << "what a revived object holds was destroyed";
+    revived += box != nullptr ? 1 : 0;
+    cleared += destroyed;
+  }
+  EXPECT_GT(cleared, 0);
+  EXPECT_GT(revived, 30);
 }
 
 TEST(Objects, SurviveWhenMoreAreRevivedThanTheMailboxHolds) {
