@@ -23,6 +23,18 @@ bool is_ring(long folder, int descriptor) {
   return size > 0 && std::string_view(target.data(), static_cast<Bytes>(size)) == kIoUringName;
 }
 
+/// The line for pins comes before that for resident memory, unless the kernel does not count them.
+std::optional<std::uint64_t> read_pins(int status) {
+  std::optional<std::uint64_t> kibibytes;
+  for_each_line(status, [&](std::string_view line) {
+    const std::string_view key = take_until(line, ':');
+    if (key == "VmPin") kibibytes = leading_number(skip_blanks(line));
+    if (key == "VmRSS") kibibytes = 0;
+    return key != "VmPin" && key != "VmRSS";
+  });
+  return kibibytes;
+}
+
 }  // namespace
 
 void AsyncIo::survey() { survey_from(0, kAllBatches); }
@@ -83,13 +95,14 @@ AsyncIo::Rings AsyncIo::look_at_rings(FunctionRef<void(Range)> registered) {
   return rings;
 }
 
-Bytes pinned_bytes() { return status_number("VmPin").value_or(0) * 1_KiB; }
-
-bool may_have_pinned_memory() {
-  if (const auto pinned = status_number("VmPin")) return *pinned != 0;
-  if (status_number("VmRSS")) return false;  // This kernel does not count pins.
-  const auto count_pins = [](int file) { return static_cast<long>(number_after(file, "VmPin").value_or(0)); };
-  return with_spare_descriptor(kThreadStatus, count_pins) != 0;
+std::optional<Bytes> pinned_bytes() {
+  std::optional<Bytes> kibibytes = read_status([](int file) { return read_pins(file); });
+  const auto read_again = [&](int file) {
+    kibibytes = read_pins(file);
+    return 0L;
+  };
+  if (!kibibytes) with_spare_descriptor(kThreadStatus, read_again);
+  return kibibytes ? std::optional(*kibibytes * 1_KiB) : std::nullopt;
 }
 
 }  // namespace gleaner::platform

@@ -2,6 +2,8 @@
 // Callers must serialise their calls.
 #pragma once
 
+#include <optional>
+
 #include "platform/function_ref.hpp"
 #include "platform/own_memory.hpp"
 #include "platform/units.hpp"
@@ -44,9 +46,8 @@ class AsyncIo {
   bool direct_ = false;
 };
 
-/// Gives what the process has pinned for the long term, for io_uring or RDMA, or zero if the kernel does not say.
-Bytes pinned_bytes();
-/// Says whether that is more than zero, or cannot be read.
-bool may_have_pinned_memory();
+/// Gives what the process has pinned for the long term, for io_uring or RDMA, or zero if the kernel does not count
+/// that. Gives nothing if the count cannot be read.
+std::optional<Bytes> pinned_bytes();
 
 }  // namespace gleaner::platform

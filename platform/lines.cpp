@@ -33,12 +33,16 @@ std::optional<std::uint64_t> number_after(int file, std::string_view key) {
   return number;
 }
 
-std::optional<std::uint64_t> status_number(std::string_view key) {
+std::optional<std::uint64_t> read_status(FunctionRef<std::optional<std::uint64_t>(int)> read) {
   static constinit KeptDescriptor of_process, of_thread;
-  if (const auto number = number_after(of_process.get_or_open("/proc/self/status"), key)) return number;
+  if (const auto number = read(of_process.get_or_open("/proc/self/status"))) return number;
   // That file says nothing of memory once the main thread has exited. A thread's file lasts as long as the thread.
   if (!number_after(of_thread.get(), "VmRSS")) of_thread.close();
-  return number_after(of_thread.get_or_open(kThreadStatus), key);
+  return read(of_thread.get_or_open(kThreadStatus));
+}
+
+std::optional<std::uint64_t> status_number(std::string_view key) {
+  return read_status([key](int file) { return number_after(file, key); });
 }
 
 }  // namespace gleaner::platform

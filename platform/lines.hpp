@@ -17,8 +17,10 @@ bool for_each_line(int file, FunctionRef<bool(std::string_view line)> visit);
 std::optional<std::uint64_t> number_after(int file, std::string_view key);
 
 inline constexpr const char* kThreadStatus = "/proc/thread-self/status";
-/// Gives the number after `key` in /proc/self/status. The file is kept open, so it stays within reach after chroot,
+/// Gives what `read` finds in /proc/self/status. The file is kept open, so it stays within reach after chroot,
 /// though its figures of memory may not once the main thread has exited. The caller must hold the collector lock.
+std::optional<std::uint64_t> read_status(FunctionRef<std::optional<std::uint64_t>(int file)> read);
+/// The same for the number after `key`.
 std::optional<std::uint64_t> status_number(std::string_view key);
 
 }  // namespace gleaner::platform

@@ -46,7 +46,7 @@ const char* SwapHazards::survey(std::uint32_t sweep, bool can_hold) {
     io_.survey();
     refusal_ = nullptr;
     has_rings_ = hazards.io_uring || io_.has_rings();
-    pinned_ = platform::pinned_bytes();
+    pinned_ = platform::pinned_bytes().value_or(0);  // Each pause looks again.
     is_asynchronous_ = has_rings_ || runtime::uses_native_aio() || pinned_ != 0;
   }
   return has_rings_ && !can_hold ? "the program uses io_uring, and vmsplice is refused; allow that system call"
@@ -126,7 +126,11 @@ bool SwapHazards::look_at_pause() {
     for (Address at = words.begin; at + sizeof(Word) <= words.end; at += sizeof(Word)) avoid(at.load());
   });
 
-  const Bytes pinned = platform::pinned_bytes();
+  const std::optional<Bytes> pinned = platform::pinned_bytes();
+  if (!pinned) {
+    refusal_ = "the kernel's count of pinned memory cannot be read";
+    return false;
+  }
   if (pinned > pinned_) {
     surveyed_in_ = 0;  // There may be a new ring.
     return false;

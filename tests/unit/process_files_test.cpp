@@ -37,7 +37,7 @@ void look_for_pins_with_limit(rlim_t descriptors) {
   setrlimit(RLIMIT_NOFILE, &limit);
   while (open("/dev/null", O_RDONLY) >= 0) {
   }
-  _exit(may_have_pinned_memory() ? 1 : 0);
+  _exit(pinned_bytes() != 0 ? 1 : 0);
 }
 
 TEST(Pins, AreCountedWithNoDescriptorFreeAndAssumedIfTheyCannotBe) {
