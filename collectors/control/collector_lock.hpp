@@ -4,8 +4,10 @@
 
 #include <atomic>
 
+#include "collectors/control/background.hpp"
 #include "platform/sync.hpp"
 #include "runtime/base/check.hpp"
+#include "runtime/heap/sweep.hpp"
 #include "runtime/references/destructors.hpp"
 
 namespace gleaner::collectors {
@@ -17,9 +19,10 @@ class CollectorLock {
     runtime::set_holds_collector_lock(true);
   }
   void unlock() {
+    runtime::hold_destructor_wakes(runtime::is_sweeping() && background::is_running());
     runtime::set_holds_collector_lock(false);
     lock_.unlock();
-    runtime::on_collector_unlock();
+    runtime::wake_destructor_threads_if_owed();
   }
   /// A thread of the program takes the lock this way, so that the background thread gives way to it.
   void lock_urgently() {

@@ -6,6 +6,7 @@
 #include "runtime/base/embedder.hpp"
 #include "runtime/heap/block_pool.hpp"
 #include "runtime/heap/types.hpp"
+#include "runtime/references/destructors.hpp"
 
 namespace gleaner::collectors {
 namespace {
@@ -307,6 +308,9 @@ bool Scheduler::on_loan(Duration length) {
     } else {
       is_done = true;
     }
+    // Destructors should run in the lent time too.
+    runtime::hold_destructor_wakes(false);
+    runtime::wake_destructor_threads_if_owed();
   }
   is_in_loan_ = false;
 

@@ -59,8 +59,9 @@ class DestructorThreads {
   }
   void forget_others_after_fork() { busy_ = includes_caller() ? 1 : 0; }
 
-  /// The holder of the collector lock has queued work, and sets this in place of waking the threads.
-  Relaxed<bool> wake_is_owed;
+  /// These two are sequentially consistent, so either whoever queues work sees that wakes are free, or whoever frees
+  /// them sees that one is owed. The second is written under the collector lock.
+  std::atomic<bool> wake_is_owed{false}, wakes_are_held{false};
   /// The program has an object with a destructor, or an action.
   Relaxed<bool> expected;
   /// The count of finished destructors at which a waiter last gave up.
@@ -184,27 +185,38 @@ void serve(ServiceThread& self) {
   } while (self.wait());
 }
 
+/// The end of a pause is followed by a release of the collector lock.
+void note_new_work() {
+  if (!threads.wake_is_owed) threads.wake_is_owed = true;
+  if (!holds_collector_lock() && !is_in_pause()) wake_destructor_threads_if_owed();
+}
+
 }  // namespace
 
 void queue_destructors(Trace generation, std::span<const SlotSet> objects) {
-  if (!objects.empty()) queue::push(generation, objects);
+  if (objects.empty()) return;
+  queue::push(generation, objects);
+  note_new_work();
 }
 
 void queue_action(detail::action* action) {
   const SlotSet entry{Address::of(action), 1};
-  queue::push(Trace::whole, {&entry, 1});  // The action is uncollectable, so no young trace needs it.
-  holds_collector_lock() ? void(threads.wake_is_owed = true) : threads.wake();
+  queue_destructors(Trace::whole, {&entry, 1});  // The action is uncollectable, so no young trace needs it.
 }
 
 void on_sweep_end(Trace trace, Bytes doomed) {
   if (!has_finalizable_types()) return;
   destructor_pacing::begin_period(doomed);
   early_release::allow(trace);
-  if (doomed != 0) threads.wake_is_owed = true;
+  if (doomed != 0) note_new_work();
 }
 
-void on_collector_unlock() {
-  if (threads.wake_is_owed && threads.wake_is_owed.exchange(false)) threads.wake();
+void hold_destructor_wakes(bool held) {
+  if (threads.wakes_are_held != held) threads.wakes_are_held = held;
+}
+
+void wake_destructor_threads_if_owed() {
+  if (threads.wake_is_owed && !threads.wakes_are_held && threads.wake_is_owed.exchange(false)) threads.wake();
 }
 
 bool destroy_once(const Slot& slot) {

@@ -14,9 +14,12 @@ void queue_destructors(Trace generation, std::span<const SlotSet> objects);
 void queue_action(detail::action* action);
 /// A sweep has ended, so all that it found is queued. It spared `doomed` bytes.
 void on_sweep_end(Trace trace, Bytes doomed);
-/// The caller has released the collector lock. Only now are the threads woken for a sweep that has ended, since one may
-/// take the caller's processor for a whole time slice, and allocators would wait for the lock meanwhile.
-void on_collector_unlock();
+
+/// A woken thread may take the processor of the collector lock's holder for a whole time slice, and allocators would
+/// wait for the lock meanwhile. So the holder only owes that wake, and calls the second once it has released the lock.
+/// It also holds wakes back for as long as the background thread has blocks left to sweep.
+void hold_destructor_wakes(bool held);
+void wake_destructor_threads_if_owed();
 
 /// Runs the object's destructor unless it has run or is running. False if another thread is about to run it or is doing
 /// so, in which case the caller must not free the object.

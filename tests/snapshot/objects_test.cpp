@@ -1,5 +1,6 @@
 // What the program does to its objects between the fork and the hand-over.
 
+#include "platform/function_ref.hpp"
 #include "tests/snapshot/support.hpp"
 #include "tests/support/single_step.hpp"
 
@@ -55,6 +56,35 @@ TEST(Objects, AreClearedFromWeakReferencesThatWereNotRead) {
   EXPECT_GT(std::ranges::count(boxes, nullptr, &weak<Box>::get), kPrizes / 2) << "even before their sweep";
   finish_cycle();
   EXPECT_GT(destroyed, kPrizes / 2);
+}
+
+/// Ends a cycle that has found objects dead, and calls `sweep` while the destructor thread sleeps. No other thread
+/// sweeps, and the destructors must run with no further call.
+void expect_destructors_after(FunctionRef<void(const std::vector<weak<Counted>>&)> sweep) {
+  using namespace std::chrono_literals;
+  drop_prizes();
+  collect_fully();  // This starts that thread.
+  std::atomic<int>& destroyed = new_counter();
+  std::vector<weak<Counted>> dead(kPrizes);
+  leaving_no_trace([&] { std::ranges::generate(dead, [&] { return gc_new<Counted>(destroyed); }); });
+  ASSERT_TRUE(take_snapshot());
+  hand_over();
+  ASSERT_EQ(destroyed, 0);
+  const no_pause guard;
+  sweep(dead);
+  for (int naps = 0; naps < 5000 && destroyed == 0; ++naps) std::this_thread::sleep_for(1ms);
+  EXPECT_GT(destroyed, 0);
+}
+
+TEST(Objects, AreDestroyedThoughTheSweepGoesNoFurtherThanTheirBlock) {
+  if (passes_alone("")) return;
+  expect_destructors_after(
+      [](const auto& dead) { EXPECT_GT(std::ranges::count(dead, nullptr, &weak<Counted>::get), 0); });
+}
+
+TEST(Objects, AreDestroyedThoughAGuardHoldsUpTheSwappingOfLeaks) {
+  if (passes_alone("leaks=swap")) return;
+  expect_destructors_after([](const auto& /*dead*/) { finish_collection(); });
 }
 
 TEST(Objects, SurviveWhenMovedOutOfARevivedObject) {
