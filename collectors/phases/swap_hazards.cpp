@@ -24,6 +24,8 @@ constexpr Bytes kSectorBytes = 512;
 /// A call through syscall() has its arguments in our wrapper's frames, which are smaller than this.
 constexpr Bytes kWrapperFrameBytes = 512;
 
+constexpr const char* kPinsAreUnknown = "the kernel's count of pinned memory cannot be read";
+
 bool may_be_direct_buffer(BlockIndex owner) { return heap.slots_of(owner).size > kSectorBytes; }
 
 /// A call's arguments are of unknown types, so any may be a bad pointer.
@@ -42,11 +44,14 @@ std::optional<T> peek(Address at, Address& known_page) {
 
 const char* SwapHazards::survey(std::uint32_t sweep, bool can_hold) {
   can_hold_ = can_hold;
-  if (std::exchange(surveyed_in_, sweep) != sweep) {
+  if (surveyed_in_ != sweep) {
+    const std::optional<Bytes> pinned = platform::pinned_bytes();
+    if (!pinned) return kPinsAreUnknown;
+    surveyed_in_ = sweep;
+    pinned_ = *pinned;
     io_.survey();
     refusal_ = nullptr;
     has_rings_ = hazards.io_uring || io_.has_rings();
-    pinned_ = platform::pinned_bytes().value_or(0);  // Each pause looks again.
     is_asynchronous_ = has_rings_ || runtime::uses_native_aio() || pinned_ != 0;
   }
   return has_rings_ && !can_hold ? "the program uses io_uring, and vmsplice is refused; allow that system call"
@@ -128,7 +133,7 @@ bool SwapHazards::look_at_pause() {
 
   const std::optional<Bytes> pinned = platform::pinned_bytes();
   if (!pinned) {
-    refusal_ = "the kernel's count of pinned memory cannot be read";
+    refusal_ = kPinsAreUnknown;
     return false;
   }
   if (pinned > pinned_) {

@@ -63,7 +63,7 @@ void look_for_unseen_writers(const platform::Mappings& mappings, RootScope scope
 }
 
 // A ring may have no mapping, and other drivers pin buffers too. Some kernels do not count what a process with
-// CAP_IPC_LOCK pins for a ring.
+// CAP_IPC_LOCK pins for a ring. A count that cannot be read is not zero.
 void look_for_pinned_memory() {
   if (known_writer == nullptr && !may_miss_roots() && platform::pinned_bytes() != 0)
     known_writer = "the program may have pinned memory for a device";
