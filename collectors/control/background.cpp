@@ -117,6 +117,13 @@ bool is_running() { return thread.running(); }
 void wake() { thread.wake(); }
 bool take_dormant() { return std::exchange(dormant, false); }
 
+// The child of a fork has unclaimed blocks even if the sweep had ended, or had gone on to swapping.
+bool has_blocks_to_sweep() {
+  const HeapCollections& collections = scheduler.collections();
+  return runtime::is_sweeping() && collections.is_sweeping() && collections.next() == Cycle::Next::runs_beside &&
+         is_running();
+}
+
 void release_spare_memory() {
   block_pool::set_joining(false);
   runtime::release_empty_pages();

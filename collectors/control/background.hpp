@@ -16,8 +16,10 @@ void start_threads_if_needed();
 bool is_running();
 void wake();
 /// Says whether the thread sleeps with no timer, and takes it that the caller will wake it. The caller holds the
-/// collector lock, as does that of the next.
+/// collector lock, as do those of the next two.
 bool take_dormant();
+/// Whether the thread will go on with a sweep unasked, and so release the collector lock again.
+bool has_blocks_to_sweep();
 /// Gives all spare memory back to the system.
 void release_spare_memory();
 

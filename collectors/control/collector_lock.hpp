@@ -7,7 +7,6 @@
 #include "collectors/control/background.hpp"
 #include "platform/sync.hpp"
 #include "runtime/base/check.hpp"
-#include "runtime/heap/sweep.hpp"
 #include "runtime/references/destructors.hpp"
 
 namespace gleaner::collectors {
@@ -19,7 +18,7 @@ class CollectorLock {
     runtime::set_holds_collector_lock(true);
   }
   void unlock() {
-    runtime::hold_destructor_wakes(runtime::is_sweeping() && background::is_running());
+    runtime::hold_destructor_wakes(background::has_blocks_to_sweep());
     runtime::set_holds_collector_lock(false);
     lock_.unlock();
     runtime::wake_destructor_threads_if_owed();

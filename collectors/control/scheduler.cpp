@@ -308,9 +308,7 @@ bool Scheduler::on_loan(Duration length) {
     } else {
       is_done = true;
     }
-    // Destructors should run in the lent time too.
-    runtime::hold_destructor_wakes(false);
-    runtime::wake_destructor_threads_if_owed();
+    runtime::wake_destructor_threads_though_held();  // Destructors should run in the lent time too.
   }
   is_in_loan_ = false;
 

@@ -46,6 +46,7 @@ void charge(unsigned count) {
   const bool may_be_slow = step < kLongStep;
   run_as_collector([&] {
     const Stall stall;
+    wake_destructor_threads_though_held();
     destructor_queue::wait_until(wait.finished, before.now + wait.longest, may_be_slow);
   });
   const NoStop no_stop;

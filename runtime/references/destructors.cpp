@@ -216,7 +216,11 @@ void hold_destructor_wakes(bool held) {
 }
 
 void wake_destructor_threads_if_owed() {
-  if (threads.wake_is_owed && !threads.wakes_are_held && threads.wake_is_owed.exchange(false)) threads.wake();
+  if (!threads.wakes_are_held) wake_destructor_threads_though_held();
+}
+
+void wake_destructor_threads_though_held() {
+  if (threads.wake_is_owed && threads.wake_is_owed.exchange(false)) threads.wake();
 }
 
 bool destroy_once(const Slot& slot) {

@@ -20,6 +20,8 @@ void on_sweep_end(Trace trace, Bytes doomed);
 /// It also holds wakes back for as long as the background thread has blocks left to sweep.
 void hold_destructor_wakes(bool held);
 void wake_destructor_threads_if_owed();
+/// Sends an owed wake at once. Call it before waiting for destructors, or in time that the program has lent.
+void wake_destructor_threads_though_held();
 
 /// Runs the object's destructor unless it has run or is running. False if another thread is about to run it or is doing
 /// so, in which case the caller must not free the object.

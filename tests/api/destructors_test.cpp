@@ -300,6 +300,29 @@ TEST(DestructorHazards, AChildRunsAllButTheOneThatWasRunning) {
   runs.expect_in_child(kCount, collect);
 }
 
+TEST(DestructorHazards, AChildRunsActionsWithNoCollectionOfItsOwn) {
+  using namespace std::chrono_literals;
+  if (passes_alone("")) return;
+  // This is enough for the collector's threads to start, and too little for a quiet heap to be collected.
+  const Link* list = make_list(8_MiB / sizeof(Link));
+  static std::atomic<bool> has_run;
+  auto* target = gc_new<Link>();
+  when_reclaimed(target, [] { has_run = true; });
+  collect();
+  const pid_t child = fork();
+  if (child == 0) {
+    collect_for(0ms);  // This starts the threads, which then go to sleep.
+    std::this_thread::sleep_for(100ms);
+    gc_delete(target);
+    for (int naps = 0; naps < 5000 && !has_run; ++naps) std::this_thread::sleep_for(1ms);
+    _exit(has_run ? 0 : 1);
+  }
+  int status = -1;
+  ASSERT_EQ(waitpid(child, &status, 0), child);
+  EXPECT_EQ(status, 0);
+  keep_alive(list);
+}
+
 TEST(DestructorHazards, ALibraryMayBeClosedWithSomePending) {
   std::atomic<int>& destroyed = new_counter();
   for (int round = 1; round <= 3; ++round) {
