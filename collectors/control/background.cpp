@@ -29,8 +29,8 @@ constexpr Bytes kTrickle = 1_MiB;
 void serve(ServiceThread& self);
 
 constinit ServiceThread thread("gleaner-collect", ServiceThread::Role::collector, serve);
-/// The thread has no timer running. The collector lock guards this.
-constinit bool dormant = true;
+/// The collector lock guards these two. The thread has no timer running, and it is bound to take that lock again.
+constinit bool dormant = true, is_serving = false;
 constinit FaultWatch fault_watch;
 
 /// Collects a heap that has gone quiet, and again while that leaves garbage behind for destructors or the quarantine.
@@ -88,6 +88,7 @@ void serve(ServiceThread& self) {
     for (unsigned spins = 0; collector_lock.is_wanted(); ++spins)
       spins < 1000 ? platform::spin_pause() : void(self.wait(200us));
     const platform::Locked guard(collector_lock);
+    is_serving = true;
     const runtime::ProtectedReads reads;
     const bool more = scheduler.has_work() && scheduler.work({platform::now() + kSlice, &collector_lock.waiters()});
     const Duration rest = rests.before_step(platform::now(), scheduler.collections().changes_protection());
@@ -98,6 +99,8 @@ void serve(ServiceThread& self) {
     // If the program stops lending time, what was kept for the next loan is this thread's to do.
     if (const Duration left = scheduler.gate().wait_for_loan(); left != Duration{}) sleep = std::min(sleep, left);
   } while (self.wait(sleep));
+  const platform::Locked guard(collector_lock);  // Its release sends any wake that was held for this thread's sweep.
+  is_serving = false;
 }
 
 }  // namespace
@@ -121,7 +124,7 @@ bool take_dormant() { return std::exchange(dormant, false); }
 bool has_blocks_to_sweep() {
   const HeapCollections& collections = scheduler.collections();
   return runtime::is_sweeping() && collections.is_sweeping() && collections.next() == Cycle::Next::runs_beside &&
-         is_running();
+         is_serving && is_running();
 }
 
 void release_spare_memory() {

@@ -290,6 +290,7 @@ bool Scheduler::on_loan(Duration length) {
   is_behind_ = was_put_off_ = false;
   bool is_done = false;
   for (bool is_first = true, has_collected = false; !is_done && !limit.reached(); is_first = false) {
+    runtime::wake_destructor_threads_though_held();  // Destructors should run in the lent time too.
     // A pause starts only while there is time for it to take as long as its goal.
     const bool has_time = is_first || platform::now() + policy_.goals().max_pause < start + length;
     // A mere forecast must not make a cycle look as if it had been outrun.
@@ -308,7 +309,6 @@ bool Scheduler::on_loan(Duration length) {
     } else {
       is_done = true;
     }
-    runtime::wake_destructor_threads_though_held();  // Destructors should run in the lent time too.
   }
   is_in_loan_ = false;
 

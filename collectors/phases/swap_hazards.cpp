@@ -132,11 +132,8 @@ bool SwapHazards::look_at_pause() {
   });
 
   const std::optional<Bytes> pinned = platform::pinned_bytes();
-  if (!pinned) {
-    refusal_ = kPinsAreUnknown;
-    return false;
-  }
-  if (pinned > pinned_) {
+  if (!pinned) refusal_ = kPinsAreUnknown;
+  if (!pinned || pinned > pinned_) {
     surveyed_in_ = 0;  // There may be a new ring.
     return false;
   }

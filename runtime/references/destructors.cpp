@@ -62,6 +62,8 @@ class DestructorThreads {
   /// These two are sequentially consistent, so either whoever queues work sees that wakes are free, or whoever frees
   /// them sees that one is owed. The second is written under the collector lock.
   std::atomic<bool> wake_is_owed{false}, wakes_are_held{false};
+  /// A sweep has ended since the collector lock was last released, so the next sweep must not hold its wake.
+  bool sweep_has_ended = false;
   /// The program has an object with a destructor, or an action.
   Relaxed<bool> expected;
   /// The count of finished destructors at which a waiter last gave up.
@@ -208,10 +210,12 @@ void on_sweep_end(Trace trace, Bytes doomed) {
   if (!has_finalizable_types()) return;
   destructor_pacing::begin_period(doomed);
   early_release::allow(trace);
+  threads.sweep_has_ended = true;
   if (doomed != 0) note_new_work();
 }
 
 void hold_destructor_wakes(bool held) {
+  if (threads.sweep_has_ended) threads.sweep_has_ended = held = false;
   if (threads.wakes_are_held != held) threads.wakes_are_held = held;
 }
 
