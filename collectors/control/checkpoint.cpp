@@ -59,7 +59,7 @@ static void pace_and_collect(Bytes upcoming) {
       run_as_collector([&] {
         const Stall stall;
         waiting_threads += 1;
-        platform::futex_wait(platform::Futex{0}, 0, delay);
+        scheduler.wait_for_marker(delay);
         waiting_threads -= 1;
       });
       scheduler.collections().note_wait(platform::now() - start);

@@ -131,7 +131,11 @@ void Scheduler::set_triggers() {
   pacing_ramp_ = pacing.ramp;
   cycle_length_ = pacing.cycle;
   longest_wait_ = pacing.longest_wait;
+  full_pause_ = pacing.full_pause;
   ledger.pacing_trigger = outrun_ ? 0 : cycle != nullptr ? Bytes{pacing_start_} : kUnlimited;
+  const bool wait_helps = cycle != nullptr && !awaits_allocator;
+  if (marker_has_work_.exchange(wait_helps ? 1 : 0, std::memory_order_relaxed) != 0 && !wait_helps)
+    platform::futex_wake(marker_has_work_);
 
   for (const unsigned half : {0U, 1U})
     ledger.fill_limits[half] = policy_.fill_limit(half == 0, collections_.recent_blocks());
@@ -142,7 +146,7 @@ void Scheduler::set_triggers() {
 Duration Scheduler::delay(Bytes bytes, unsigned threads) const {
   // The cycle may be waiting for the program's leave to pause, so the program must not wait for the cycle.
   if (gate_.is_held() || gate_.wait_for_loan() != Duration{}) return {};
-  const Pacing pacing{pacing_start_, pacing_ramp_, cycle_length_, longest_wait_};
+  const Pacing pacing{pacing_start_, pacing_ramp_, cycle_length_, longest_wait_, full_pause_};
   return std::max(pacing.delay(ledger.weight(), bytes, threads), outrun_ ? pacing.longest_wait / 4 : Duration{});
 }
 

@@ -40,6 +40,8 @@ class Scheduler {
   /// How long an allocator should wait for the marker before it allocates `bytes`, while `threads` are waiting. It
   /// needs no lock.
   [[nodiscard]] Duration delay(Bytes bytes, unsigned threads) const;
+  /// Sleeps for `longest`, or until the cycle has ended or needs an allocator. The caller holds no lock.
+  void wait_for_marker(Duration longest) const { platform::futex_wait(marker_has_work_, 1, longest); }
 
   PauseGate& gate() { return gate_; }
   HeapCollections& collections() { return collections_; }
@@ -98,7 +100,9 @@ class Scheduler {
   /// delay() reads these without the lock. A mix of old and new values gives one wrong delay, which is still bounded.
   runtime::Relaxed<bool> outrun_;
   runtime::Relaxed<Bytes> pacing_start_, pacing_ramp_ = 1;
-  runtime::Relaxed<Duration> cycle_length_, longest_wait_;
+  runtime::Relaxed<Duration> cycle_length_, longest_wait_, full_pause_;
+  /// This is 1 while a wait lets a cycle get ahead. It is written under the lock, and waiters read nothing else by it.
+  platform::Futex marker_has_work_{0};
 };
 
 /// The one instance, which with_collector_lock() guards.

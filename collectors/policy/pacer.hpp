@@ -12,13 +12,16 @@ struct Pacing {
   /// How long the cycle is expected to take.
   Duration cycle{};
   Duration longest_wait{};
+  /// How long the full pause would be that the cycle is there to avoid.
+  Duration full_pause{};
 
   /// How long a thread waits before it allocates `bytes`. The `threads` that are waiting share one rate.
   [[nodiscard]] Duration delay(Bytes occupancy, Bytes bytes, unsigned threads) const {
     const double behind = in_bytes(saturating_sub(occupancy, start)) / in_bytes(ramp);
     const double ns_per_byte = behind * tuning::kPacingStrength * in_ns(cycle) / in_bytes(ramp);
-    // A large object takes the program long to fill, so a wait in proportion is no new kind of stall.
-    const double most = in_ns(longest_wait) * std::max(in_bytes(bytes) / in_bytes(2_MiB), 1.0);
+    // A large object takes the program long to fill, so it may wait in proportion, though not longer than that pause.
+    const double in_proportion = in_ns(longest_wait) * in_bytes(bytes) / in_bytes(2_MiB);
+    const double most = std::max(in_ns(longest_wait), std::min(in_proportion, in_ns(full_pause)));
     return from_ns(std::min(ns_per_byte * in_bytes(bytes) * threads, most));
   }
 };

@@ -163,5 +163,21 @@ TEST(Process, StopsTheProgramIfItsVerifierFindsAFault) {
   EXPECT_NE(outcome.err.find("snapshot"), std::string::npos) << outcome;
 }
 
+TEST(Pacing, AWaitLastsAsLongAsTheCycleAndNoLonger) {
+  using namespace std::chrono_literals;
+  ASSERT_TRUE(take_snapshot());
+  static std::atomic<bool> has_waited;
+  has_waited = false;
+  std::thread([] {
+    wait_for_marker();
+    has_waited = true;
+  }).detach();
+  std::this_thread::sleep_for(100ms);
+  EXPECT_FALSE(has_waited);
+  finish_cycle();
+  for (int naps = 0; naps < 10000 && !has_waited; ++naps) std::this_thread::sleep_for(1ms);
+  EXPECT_TRUE(has_waited);
+}
+
 }  // namespace
 }  // namespace gleaner::test

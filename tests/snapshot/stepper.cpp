@@ -3,6 +3,7 @@
 #include "collectors/control/driver.hpp"
 #include "collectors/control/scheduler.hpp"
 #include "platform/threads.hpp"
+#include "runtime/threads/safepoint.hpp"
 
 namespace gleaner::test {
 namespace {
@@ -48,6 +49,10 @@ void hand_over() {
 
 void finish_collection() {
   with_collector_lock([] { step_while([] { return scheduler.has_work(); }); });
+}
+
+void wait_for_marker() {
+  runtime::run_as_collector([] { scheduler.wait_for_marker(std::chrono::hours(1)); });
 }
 
 }  // namespace gleaner::test

@@ -11,5 +11,7 @@ namespace gleaner::test {
 [[gnu::visibility("default")]] void hand_over();
 /// Does all the work that is left, including the full collection that follows a failure.
 [[gnu::visibility("default")]] void finish_collection();
+/// Waits as an allocator that has outrun the cycle does, but for up to an hour.
+[[gnu::visibility("default")]] void wait_for_marker();
 
 }  // namespace gleaner::test

@@ -183,6 +183,18 @@ TEST(Policy, SlowsAllocatorsGentlyAndAllAtOneRate) {
   EXPECT_LT(pacing.delay(policy.failure_line(), 4_MiB, 64), policy.goals().max_pause);
 }
 
+TEST(Policy, ALargeObjectWaitsNoLongerThanAFullPauseWouldTake) {
+  const auto wait_for_a_gib = [](Bytes live) {
+    const Policy policy = steady_policy(whole_with(live));
+    return policy.pacing().delay(policy.failure_line(), 1_GiB, 1);
+  };
+  // These heaps take 8 and 100 ms to mark.
+  EXPECT_GT(wait_for_a_gib(32_MiB), 4ms);
+  EXPECT_LT(wait_for_a_gib(32_MiB), 12ms);
+  EXPECT_GT(wait_for_a_gib(400_MiB), 50ms);
+  EXPECT_LT(wait_for_a_gib(400_MiB), 150ms);
+}
+
 TEST(Policy, HoweverCostlyCyclesAreAPauseStaysWithinTheGoal) {
   const auto prefers_cycle = [](Bytes live) {
     WholeSample cycle = whole_with(live);
