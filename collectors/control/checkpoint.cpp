@@ -45,24 +45,17 @@ void on_fresh_memory() {
   if (!has_collected_types()) block_pool::populate_ahead(1);
 }
 
-/// The number of allocators that are waiting for a cycle.
-static constinit Relaxed<unsigned> waiting_threads;
-
 static void pace_and_collect(Bytes upcoming) {
   if (ledger.weight() + upcoming >= ledger.pacing_trigger) {
     if (!background::is_running())
       background::start_threads_if_needed();  // A child that was forked during a cycle has nobody to wait for.
-    const Duration delay = scheduler.delay(std::max(upcoming, 64_KiB), waiting_threads + 1);
+    const Duration delay = scheduler.delay(std::max(upcoming, 64_KiB), scheduler.waiting_threads() + 1);
     // Shorter sleeps last as long as this one anyway.
     if (delay >= 20us) {
-      const Instant start = platform::now();
       run_as_collector([&] {
         const Stall stall;
-        waiting_threads += 1;
         scheduler.wait_for_marker(delay);
-        waiting_threads -= 1;
       });
-      scheduler.collections().note_wait(platform::now() - start);
     }
   }
   if (!ledger.is_due(upcoming)) return;

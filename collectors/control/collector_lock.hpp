@@ -18,10 +18,10 @@ class CollectorLock {
     runtime::set_holds_collector_lock(true);
   }
   void unlock() {
-    runtime::hold_destructor_wakes(background::has_blocks_to_sweep());
+    const bool holds_wakes = runtime::hold_destructor_wakes(background::has_blocks_to_sweep());
     runtime::set_holds_collector_lock(false);
     lock_.unlock();
-    runtime::wake_destructor_threads_if_owed();
+    if (!holds_wakes) runtime::wake_destructor_threads_if_owed();
   }
   /// A thread of the program takes the lock this way, so that the background thread gives way to it.
   void lock_urgently() {

@@ -134,7 +134,7 @@ void Scheduler::set_triggers() {
   full_pause_ = pacing.full_pause;
   ledger.pacing_trigger = outrun_ ? 0 : cycle != nullptr ? Bytes{pacing_start_} : kUnlimited;
   const bool wait_helps = cycle != nullptr && !awaits_allocator;
-  if (marker_has_work_.exchange(wait_helps ? 1 : 0, std::memory_order_relaxed) != 0 && !wait_helps)
+  if (marker_has_work_.exchange(wait_helps ? 1 : 0, std::memory_order_release) != 0 && !wait_helps)
     platform::futex_wake(marker_has_work_);
 
   for (const unsigned half : {0U, 1U})
@@ -148,6 +148,23 @@ Duration Scheduler::delay(Bytes bytes, unsigned threads) const {
   if (gate_.is_held() || gate_.wait_for_loan() != Duration{}) return {};
   const Pacing pacing{pacing_start_, pacing_ramp_, cycle_length_, longest_wait_, full_pause_};
   return std::max(pacing.delay(ledger.weight(), bytes, threads), outrun_ ? pacing.longest_wait / 4 : Duration{});
+}
+
+void Scheduler::wait_for_marker(Duration longest) {
+  waiting_threads_ += 1;
+  Instant now = platform::now();
+  // A cycle adds up its waits before its end wakes anyone, so a long wait is counted in parts.
+  for (const Instant end = now + longest; now < end && marker_has_work_.load(std::memory_order_acquire) != 0;) {
+    platform::futex_wait(marker_has_work_, 1, std::min<Duration>(end - now, 1ms));
+    const Instant before = std::exchange(now, platform::now());
+    collections_.note_wait(now - before);
+  }
+  waiting_threads_ -= 1;
+}
+
+void Scheduler::on_fork_in_child() {
+  forked_ = true;
+  waiting_threads_ = 0;
 }
 
 /// A program that lends time gets its pauses then, unless the heap grows too far before the next loan.
@@ -294,7 +311,7 @@ bool Scheduler::on_loan(Duration length) {
   is_behind_ = was_put_off_ = false;
   bool is_done = false;
   for (bool is_first = true, has_collected = false; !is_done && !limit.reached(); is_first = false) {
-    runtime::wake_destructor_threads_though_held();  // Destructors should run in the lent time too.
+    runtime::wake_destructor_threads_if_owed();  // Destructors should run in the lent time too.
     // A pause starts only while there is time for it to take as long as its goal.
     const bool has_time = is_first || platform::now() + policy_.goals().max_pause < start + length;
     // A mere forecast must not make a cycle look as if it had been outrun.
@@ -307,7 +324,7 @@ bool Scheduler::on_loan(Duration length) {
     if (is_due && !std::exchange(has_collected, true)) {
       collector_->on_growth(heap);
     } else if (collections_.has_work() || owes_full_collection_) {
-      take_step(limit);
+      work(limit);
     } else if (const char* cause = is_due ? collector_->why_old_is_due(heap) : nullptr; cause != nullptr && has_time) {
       collector_->collect_old(heap, cause);
     } else {

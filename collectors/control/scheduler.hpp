@@ -24,7 +24,7 @@ class Scheduler {
   bool on_idle();
   /// The program lends this thread for `length`. Gives true if no work is left.
   bool on_loan(Duration length);
-  void on_fork_in_child() { forked_ = true; }
+  void on_fork_in_child();
   /// Collects the whole heap in one pause, and sweeps it. Gives false if the collection had to be skipped.
   bool collect_now(const FullRequest& request);
   /// Abandons a cycle, and finishes the sweep.
@@ -40,8 +40,9 @@ class Scheduler {
   /// How long an allocator should wait for the marker before it allocates `bytes`, while `threads` are waiting. It
   /// needs no lock.
   [[nodiscard]] Duration delay(Bytes bytes, unsigned threads) const;
+  [[nodiscard]] unsigned waiting_threads() const { return waiting_threads_; }
   /// Sleeps for `longest`, or until the cycle has ended or needs an allocator. The caller holds no lock.
-  void wait_for_marker(Duration longest) const { platform::futex_wait(marker_has_work_, 1, longest); }
+  void wait_for_marker(Duration longest);
 
   PauseGate& gate() { return gate_; }
   HeapCollections& collections() { return collections_; }
@@ -101,8 +102,11 @@ class Scheduler {
   runtime::Relaxed<bool> outrun_;
   runtime::Relaxed<Bytes> pacing_start_, pacing_ramp_ = 1;
   runtime::Relaxed<Duration> cycle_length_, longest_wait_, full_pause_;
-  /// This is 1 while a wait lets a cycle get ahead. It is written under the lock, and waiters read nothing else by it.
+  /// This is 1 while a wait lets a cycle get ahead. It is written under the lock, after the triggers, and releases
+  /// them to the allocator that it wakes.
   platform::Futex marker_has_work_{0};
+  /// The number of allocators in wait_for_marker().
+  runtime::Relaxed<unsigned> waiting_threads_;
 };
 
 /// The one instance, which with_collector_lock() guards.

@@ -42,6 +42,8 @@ class HeapSizer {
   [[nodiscard]] Duration cost() const { return std::max(cost_, fixed() + marking()); }
   /// How long one pause would take to mark the live bytes.
   [[nodiscard]] Duration marking() const { return from_ns(marking_ns_per_byte_ * in_bytes(lasting_)); }
+  /// The same for the roots, if all of them had to be read.
+  [[nodiscard]] Duration marking_roots() const { return from_ns(marking_ns_per_byte_ * in_bytes(root_bytes_)); }
   /// The part of a pause that depends on the roots alone.
   [[nodiscard]] Duration fixed() const { return fixed_; }
   /// How long a full pause would take once the heap has grown by this much, and the converse.

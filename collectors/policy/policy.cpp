@@ -195,7 +195,9 @@ Pacing Policy::pacing() const {
   // No young collection runs beside a snapshot, so what the program put into eden then would stay as floating garbage.
   const Bytes start =
       saturating_sub(bound(), rescans() ? floor() - heap_.kept() : 0) + (heap_.is_building() ? ramp / 2 : 0);
-  return {start, ramp, pacer_.predict_cycle(start), goals_.max_pause / 4, heap_.predict_pause(0)};
+  // The prediction leaves out roots that no pause has read yet.
+  const Duration full_pause = std::max(heap_.predict_pause(saturating_sub(start, heap_.kept())), heap_.marking_roots());
+  return {start, ramp, pacer_.predict_cycle(start), goals_.max_pause / 4, full_pause};
 }
 
 Bytes Policy::patience() const {

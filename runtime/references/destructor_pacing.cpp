@@ -46,7 +46,7 @@ void charge(unsigned count) {
   const bool may_be_slow = step < kLongStep;
   run_as_collector([&] {
     const Stall stall;
-    wake_destructor_threads_though_held();
+    wake_destructor_threads_if_owed();
     destructor_queue::wait_until(wait.finished, before.now + wait.longest, may_be_slow);
   });
   const NoStop no_stop;

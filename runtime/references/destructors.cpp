@@ -62,7 +62,7 @@ class DestructorThreads {
   /// These two are sequentially consistent, so either whoever queues work sees that wakes are free, or whoever frees
   /// them sees that one is owed. The second is written under the collector lock.
   std::atomic<bool> wake_is_owed{false}, wakes_are_held{false};
-  /// A sweep has ended since the collector lock was last released, so the next sweep must not hold its wake.
+  /// A sweep has ended in this hold of the collector lock, which guards this. The next sweep must not hold its wake.
   bool sweep_has_ended = false;
   /// The program has an object with a destructor, or an action.
   Relaxed<bool> expected;
@@ -190,7 +190,7 @@ void serve(ServiceThread& self) {
 /// The end of a pause is followed by a release of the collector lock.
 void note_new_work() {
   if (!threads.wake_is_owed) threads.wake_is_owed = true;
-  if (!holds_collector_lock() && !is_in_pause()) wake_destructor_threads_if_owed();
+  if (!holds_collector_lock() && !is_in_pause() && !threads.wakes_are_held) wake_destructor_threads_if_owed();
 }
 
 }  // namespace
@@ -207,23 +207,20 @@ void queue_action(detail::action* action) {
 }
 
 void on_sweep_end(Trace trace, Bytes doomed) {
+  threads.sweep_has_ended = true;
   if (!has_finalizable_types()) return;
   destructor_pacing::begin_period(doomed);
   early_release::allow(trace);
-  threads.sweep_has_ended = true;
   if (doomed != 0) note_new_work();
 }
 
-void hold_destructor_wakes(bool held) {
+bool hold_destructor_wakes(bool held) {
   if (threads.sweep_has_ended) threads.sweep_has_ended = held = false;
   if (threads.wakes_are_held != held) threads.wakes_are_held = held;
+  return held;
 }
 
 void wake_destructor_threads_if_owed() {
-  if (!threads.wakes_are_held) wake_destructor_threads_though_held();
-}
-
-void wake_destructor_threads_though_held() {
   if (threads.wake_is_owed && threads.wake_is_owed.exchange(false)) threads.wake();
 }
 

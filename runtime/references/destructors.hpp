@@ -9,19 +9,18 @@ inline constexpr unsigned kMostDestructorThreads = 16;
 /// How long a running destructor is waited for when the threads are stopped. It may be waiting for the caller.
 inline constexpr Duration kDestructorPatience = std::chrono::seconds(2);
 
-/// For these three, the caller is in a NoStop or holds the collector lock.
+/// For these two, the caller is in a NoStop or holds the collector lock.
 void queue_destructors(Trace generation, std::span<const SlotSet> objects);
 void queue_action(detail::action* action);
-/// A sweep has ended, so all that it found is queued. It spared `doomed` bytes.
+/// A sweep has ended, so all that it found is queued. It spared `doomed` bytes. The caller holds the collector lock.
 void on_sweep_end(Trace trace, Bytes doomed);
 
 /// A woken thread may take the processor of the collector lock's holder for a whole time slice, and allocators would
 /// wait for the lock meanwhile. So the holder only owes that wake, and calls the second once it has released the lock.
-/// It also holds wakes back for as long as the background thread has blocks left to sweep.
-void hold_destructor_wakes(bool held);
+/// It also holds wakes back for as long as the background thread has blocks left to sweep. Gives true if they are held.
+[[nodiscard]] bool hold_destructor_wakes(bool held);
+/// Sends an owed wake, even a held one. Call it also before waiting for destructors, and in lent time.
 void wake_destructor_threads_if_owed();
-/// Sends an owed wake at once. Call it before waiting for destructors, or in time that the program has lent.
-void wake_destructor_threads_though_held();
 
 /// Runs the object's destructor unless it has run or is running. False if another thread is about to run it or is doing
 /// so, in which case the caller must not free the object.

@@ -195,6 +195,14 @@ TEST(Policy, ALargeObjectWaitsNoLongerThanAFullPauseWouldTake) {
   EXPECT_LT(wait_for_a_gib(400_MiB), 150ms);
 }
 
+TEST(Policy, ALargeObjectWaitsForAFirstCycleThatVastRootsHaveForced) {
+  Policy policy;
+  policy.expect_roots(4_GiB);
+  const Pacing pacing = policy.pacing();
+  EXPECT_GT(pacing.full_pause, 100ms);
+  EXPECT_GT(pacing.delay(pacing.start + pacing.ramp, 1_GiB, 1), pacing.longest_wait);
+}
+
 TEST(Policy, HoweverCostlyCyclesAreAPauseStaysWithinTheGoal) {
   const auto prefers_cycle = [](Bytes live) {
     WholeSample cycle = whole_with(live);
