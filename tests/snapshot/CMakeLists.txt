@@ -3,7 +3,7 @@
 # The runtime, with a handle for stepping through such a cycle.
 add_library(gleaner_snapshot_stepped SHARED stepper.cpp $<TARGET_OBJECTS:gleaner>)
 target_link_libraries(gleaner_snapshot_stepped PRIVATE gleaner_freestanding $<TARGET_PROPERTY:gleaner,LINK_LIBRARIES>)
-gleaner_test_program(snapshot_tests SOURCES objects_test.cpp memory_test.cpp process_test.cpp
+gleaner_test_program(snapshot_tests SOURCES objects_test.cpp memory_test.cpp pacing_test.cpp process_test.cpp
                      LIBRARIES gleaner_snapshot_stepped UNITY)
 # The heap stays small, so nothing collects unasked and no background thread takes a step.
 set(unhurried tracking=off,leaks=keep,min_heap=1g)

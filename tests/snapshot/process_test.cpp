@@ -24,18 +24,6 @@ std::vector<pid_t> children() {
   return found;
 }
 
-/// Runs `body` in a forked child, and gives that child's status.
-int in_child(const std::function<void()>& body) {
-  const pid_t child = fork();
-  if (child == 0) {
-    body();
-    _exit(testing::Test::HasFailure() ? 1 : 0);
-  }
-  int status = -1;
-  EXPECT_EQ(waitpid(child, &status, 0), child);
-  return status;
-}
-
 TEST(Process, GivesNoSignalAndNoChildToWaitFor) {
   static volatile std::sig_atomic_t signals = 0;
   const auto before = std::signal(SIGCHLD, [](int) { signals = 1; });
@@ -161,22 +149,6 @@ TEST(Process, StopsTheProgramIfItsVerifierFindsAFault) {
   EXPECT_EQ(outcome.status, -SIGABRT) << outcome;
   EXPECT_NE(outcome.err.find("a reachable object was not marked"), std::string::npos) << outcome;
   EXPECT_NE(outcome.err.find("snapshot"), std::string::npos) << outcome;
-}
-
-TEST(Pacing, AWaitLastsAsLongAsTheCycleAndNoLonger) {
-  using namespace std::chrono_literals;
-  ASSERT_TRUE(take_snapshot());
-  static std::atomic<bool> has_waited;
-  has_waited = false;
-  std::thread([] {
-    wait_for_marker();
-    has_waited = true;
-  }).detach();
-  std::this_thread::sleep_for(100ms);
-  EXPECT_FALSE(has_waited);
-  finish_cycle();
-  for (int naps = 0; naps < 10000 && !has_waited; ++naps) std::this_thread::sleep_for(1ms);
-  EXPECT_TRUE(has_waited);
 }
 
 }  // namespace

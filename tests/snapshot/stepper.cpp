@@ -55,4 +55,6 @@ void wait_for_marker() {
   runtime::run_as_collector([] { scheduler.wait_for_marker(std::chrono::hours(1)); });
 }
 
+unsigned waiting_threads() { return scheduler.waiting_threads(); }
+
 }  // namespace gleaner::test

@@ -13,5 +13,6 @@ namespace gleaner::test {
 [[gnu::visibility("default")]] void finish_collection();
 /// Waits as an allocator that has outrun the cycle does, but for up to an hour.
 [[gnu::visibility("default")]] void wait_for_marker();
+[[gnu::visibility("default")]] unsigned waiting_threads();
 
 }  // namespace gleaner::test

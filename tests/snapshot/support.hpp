@@ -1,6 +1,9 @@
 // Objects whose loss shows, and the end of a cycle that must have worked.
 #pragma once
 
+#include <sys/wait.h>
+
+#include <functional>
 #include <vector>
 
 #include "tests/snapshot/stepper.hpp"
@@ -18,6 +21,18 @@ inline bool take_snapshot() {
   finish_collection();
   before_cycle = stats();
   return start_snapshot_cycle();
+}
+
+/// Runs `body` in a forked child, and gives that child's status.
+inline int in_child(const std::function<void()>& body) {
+  const pid_t child = fork();
+  if (child == 0) {
+    body();
+    _exit(testing::Test::HasFailure() ? 1 : 0);
+  }
+  int status = -1;
+  EXPECT_EQ(waitpid(child, &status, 0), child);
+  return status;
 }
 
 /// Fails the test unless the cycle ends as a cycle. Then runs the destructors that it has found.
