@@ -115,9 +115,7 @@ void Scheduler::set_triggers() {
   Bytes trigger = used + std::min(room_until_collection(heap), room_for_soft_targets());
   if (is_behind_ || was_put_off_) trigger = look_in_at_;
   if (sweeping || !has_anything_to_collect()) trigger = kUnlimited;
-  // Under an embedder a cycle's pauses are taken by an allocator. So a program with one thread is never signalled.
-  const bool awaits_allocator = next() == Next::pauses && runtime::has_embedder();
-  ledger.used_trigger = awaits_allocator ? 0 : std::max(trigger, collections_.retry_at());
+  ledger.used_trigger = awaits_allocator() ? 0 : std::max(trigger, collections_.retry_at());
 
   // A sweep takes bytes off those in use, so its checkpoints go by what is allocated.
   const Bytes to_force =
@@ -133,14 +131,21 @@ void Scheduler::set_triggers() {
   longest_wait_ = pacing.longest_wait;
   full_pause_ = pacing.full_pause;
   ledger.pacing_trigger = outrun_ ? 0 : cycle != nullptr ? Bytes{pacing_start_} : kUnlimited;
-  const bool wait_helps = cycle != nullptr && !awaits_allocator;
-  if (marker_has_work_.exchange(wait_helps ? 1 : 0, std::memory_order_release) != 0 && !wait_helps)
-    platform::futex_wake(marker_has_work_);
+  tell_waiters();
 
   for (const unsigned half : {0U, 1U})
     ledger.fill_limits[half] = policy_.fill_limit(half == 0, collections_.recent_blocks());
   ledger.malloc_fill_limit = policy_.generational() ? unsigned{ledger.fill_limits[0]} : runtime::kFillLevels;
   block_pool::expect(has_anything_to_collect() && !policy_.goals().leaks_only ? policy_.heap_goal() : 0);
+}
+
+/// Under an embedder a cycle's pauses are taken by an allocator. So a program with one thread is never signalled.
+bool Scheduler::awaits_allocator() const { return next() == Next::pauses && runtime::has_embedder(); }
+
+void Scheduler::tell_waiters() {
+  const bool wait_helps = collections_.cycle() != nullptr && !awaits_allocator();
+  if (marker_has_work_.exchange(wait_helps ? 1 : 0, std::memory_order_release) != 0 && !wait_helps)
+    platform::futex_wake(marker_has_work_);
 }
 
 Duration Scheduler::delay(Bytes bytes, unsigned threads) const {
@@ -324,7 +329,8 @@ bool Scheduler::on_loan(Duration length) {
     if (is_due && !std::exchange(has_collected, true)) {
       collector_->on_growth(heap);
     } else if (collections_.has_work() || owes_full_collection_) {
-      work(limit);
+      take_step(limit);
+      tell_waiters();  // New triggers would only bring allocators to the lock, which the loan holds to its end.
     } else if (const char* cause = is_due ? collector_->why_old_is_due(heap) : nullptr; cause != nullptr && has_time) {
       collector_->collect_old(heap, cause);
     } else {

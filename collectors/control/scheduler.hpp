@@ -52,6 +52,7 @@ class Scheduler {
   [[nodiscard]] HeapState state(Bytes upcoming = 0, Bytes upcoming_young = 0) const;
   [[nodiscard]] Cycle::Next next() const;
   [[nodiscard]] bool waits_for_loan() const;
+  [[nodiscard]] bool awaits_allocator() const;
   [[nodiscard]] Bytes since_forced() const;
   [[nodiscard]] Bytes room_for_soft_targets() const;
   [[nodiscard]] Bytes room_until_collection(const HeapState& heap) const;
@@ -64,6 +65,8 @@ class Scheduler {
   void finish_sweep();
   void force_collection();
   void set_triggers();
+  /// Lets allocators wait for the marker while that helps, and wakes them once it does not.
+  void tell_waiters();
 
   Policy policy_;
   HeapCollections collections_{policy_};
@@ -102,8 +105,8 @@ class Scheduler {
   runtime::Relaxed<bool> outrun_;
   runtime::Relaxed<Bytes> pacing_start_, pacing_ramp_ = 1;
   runtime::Relaxed<Duration> cycle_length_, longest_wait_, full_pause_;
-  /// This is 1 while a wait lets a cycle get ahead. It is written under the lock, after the triggers, and releases
-  /// them to the allocator that it wakes.
+  /// This is 1 while a wait lets a cycle get ahead. It is written under the lock, and releases the triggers to the
+  /// allocator that it wakes.
   platform::Futex marker_has_work_{0};
   /// The number of allocators in wait_for_marker().
   runtime::Relaxed<unsigned> waiting_threads_;
