@@ -233,7 +233,7 @@ int gleaner_libgc_call_alone(long number, long first, long second) noexcept {
 }
 
 void gleaner_libgc_lock() noexcept { lock_allocation(); }
-void gleaner_libgc_unlock() noexcept { unlock_allocation(); }
+void gleaner_libgc_unlock() noexcept { leave_allocation_lock(); }
 bool gleaner_libgc_holds_lock() noexcept { return holds_allocation_lock(); }
 bool gleaner_libgc_may_suspend() noexcept { return gate.depth == 0 && !holds_allocation_lock(); }
 

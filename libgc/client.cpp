@@ -20,6 +20,30 @@ struct ThreadState {
 
 /// Its holder may be stopped, since no pause needs it.
 constinit platform::Lock allocation_lock;
+/// The number of threads in leave_allocation_lock(). Each adds itself under the lock, which orders that. Waiters read
+/// nothing by this count, since the pause that follows orders the rest.
+constinit runtime::Relaxed<unsigned> leavers;
+
+/// Releasing the lock wakes its next holder, which often takes the leaver's processor. Stopped there, the leaver would
+/// not have finished what it began under the lock: Guile stores its pointer into a moved stack only afterwards, and
+/// its mark procedure discards memory by that pointer. The caller holds the lock.
+void wait_for_leavers() {
+  using namespace std::chrono_literals;
+  if (leavers == 0) return;
+  // A leaver may be suspended, or in a signal handler that never returns.
+  const Instant deadline = platform::now() + 100ms;
+  // The last sleep is for a leaver that this thread's own waking has interrupted in its last few instructions.
+  for (bool is_last = false; !is_last; platform::futex_wait(platform::Futex{0}, 0, 20us))
+    is_last = leavers == 0 || platform::now() >= deadline;
+  leavers = 0;
+}
+
+void unlock_allocation() {
+  if (!self.has_lock) platform::fatal("this thread does not hold the allocation lock");
+  allocation_lock.unlock();
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  self.has_lock = false;
+}
 
 Settings settings_in(const runtime::Options& from) {
   return {from.min_heap, from.max_heap, from.workers, from.max_pause};
@@ -144,6 +168,7 @@ Permission::Permission(Embedder::Reason reason) {
   }
   granted_ = locked_ && (reason == Embedder::Reason::requested || client.hooks().allows_automatic());
   self.has_permission = granted_;
+  if (granted_) wait_for_leavers();
 }
 
 Permission::~Permission() {
@@ -163,11 +188,10 @@ void lock_allocation() {
   allocation_lock.lock();
 }
 
-void unlock_allocation() {
-  if (!self.has_lock) platform::fatal("this thread does not hold the allocation lock");
-  allocation_lock.unlock();
-  std::atomic_signal_fence(std::memory_order_seq_cst);
-  self.has_lock = false;
+void leave_allocation_lock() {
+  leavers += 1;
+  unlock_allocation();
+  leavers.update([](unsigned count) { return count - std::min(count, 1U); });  // A waiter may have given up.
 }
 
 bool holds_allocation_lock() { return self.has_lock; }
@@ -175,6 +199,7 @@ bool holds_allocation_lock() { return self.has_lock; }
 void lock_for_fork() {
   self.locked_for_fork = !self.has_lock;
   if (self.locked_for_fork) lock_allocation();
+  wait_for_leavers();  // The child would wait for them in vain.
 }
 
 void unlock_after_fork() {

@@ -123,7 +123,8 @@ class [[nodiscard]] Permission {
 };
 
 void lock_allocation();
-void unlock_allocation();
+/// Releases it for the client. The next collection waits until this has returned.
+void leave_allocation_lock();
 bool holds_allocation_lock();
 /// The allocation lock is the outermost of all locks.
 void lock_for_fork();

@@ -175,6 +175,7 @@ static const struct {
     CASE(enabling_as_the_world_stops, 1),
     CASE(freeing_during_cycles, 1),
     CASE(competing_suspensions, 1),
+    CASE(finishing_after_the_lock, 1),
     CASE(finalizing_during_cycles, 1),
     CASE(print_environment, 1),
 };

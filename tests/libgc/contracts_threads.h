@@ -84,6 +84,45 @@ static void allocation_lock(void) {
   CHECK(pthread_join(collector, NULL) == 0);
 }
 
+static atomic_int is_halfway, pauses_seen, pauses_halfway;
+static void look_for_halfway(GC_EventType event) {
+  if (event != GC_EVENT_POST_STOP_WORLD) return;
+  pauses_seen += 1;
+  pauses_halfway += is_halfway;
+}
+
+static void* go_halfway(void* unused) {
+  is_halfway = 1;
+  usleep(1000);  // The collecting thread comes to sleep on the lock.
+  return unused;
+}
+
+static void* collect_often(void* unused) {
+  for (; keep_collecting; usleep(100)) GC_gcollect();
+  return unused;
+}
+
+// Guile moves a stack under the lock, and mends its pointer just after. On one processor, the thread that the release
+// wakes would run first. An interrupt in the last few instructions can still split the two, so one such pause may pass.
+static void finishing_after_the_lock(void) {
+  cpu_set_t all, one;
+  CPU_ZERO(&one);
+  CPU_SET(sched_getcpu(), &one);
+  CHECK(sched_getaffinity(0, sizeof all, &all) == 0 && sched_setaffinity(0, sizeof one, &one) == 0);
+  pthread_t collector;
+  keep_collecting = 1;
+  GC_set_on_collection_event(look_for_halfway);
+  CHECK(pthread_create(&collector, NULL, collect_often, NULL) == 0);
+  for (; pauses_seen < 60; usleep(200)) {
+    GC_call_with_alloc_lock(go_halfway, NULL);
+    atomic_store_explicit(&is_halfway, 0, memory_order_relaxed);
+  }
+  keep_collecting = 0;
+  CHECK(pthread_join(collector, NULL) == 0 && sched_setaffinity(0, sizeof all, &all) == 0);
+  GC_set_on_collection_event(NULL);
+  CHECK(pauses_halfway <= 1);
+}
+
 static void forking(void) {
   pthread_t collector;
   GC_set_handle_fork(1);

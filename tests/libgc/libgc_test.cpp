@@ -56,10 +56,11 @@ INSTANTIATE_TEST_SUITE_P(Libgc, Contracts,
                          [](const auto& instance) { return instance.param.name; });
 
 TEST(Libgc, CasesThatNeedAFreshProcess) {
-  for (const char* name : {"settings_before_init", "out_of_memory", "flat_memory", "finalizing_all",
-                           "threads_that_come_and_go", "unsharing", "dead_signal_stack", "correcting_stack_pointers",
-                           "filtering_static_roots", "pointer_checks", "executable_pages", "polling_the_heap_size",
-                           "handles_that_own_buffers", "trapping_arithmetic", "competing_suspensions"}) {
+  for (const char* name :
+       {"settings_before_init", "out_of_memory", "flat_memory", "finalizing_all", "threads_that_come_and_go",
+        "unsharing", "dead_signal_stack", "correcting_stack_pointers", "filtering_static_roots", "pointer_checks",
+        "executable_pages", "polling_the_heap_size", "handles_that_own_buffers", "trapping_arithmetic",
+        "competing_suspensions", "finishing_after_the_lock"}) {
     for (const Words& launcher : {kByPath, kByCommand}) {
       const Outcome outcome = run(launcher + Words{CONTRACTS, name});
       EXPECT_TRUE(outcome.status == 0 && outcome.err.empty()) << name << ": " << outcome;
