@@ -20,27 +20,39 @@ struct ThreadState {
 
 /// Its holder may be stopped, since no pause needs it.
 constinit platform::Lock allocation_lock;
-/// The number of threads in leave_allocation_lock(). Each adds itself under the lock, which orders that. Waiters read
-/// nothing by this count, since the pause that follows orders the rest.
-constinit runtime::Relaxed<unsigned> leavers;
+
+/// The threads in leave_allocation_lock(). Each adds itself under the lock, which orders that. Waiters read nothing by
+/// this count, since the pause that follows orders the rest.
+struct alignas(8) Leavers {
+  std::uint32_t count;
+  /// A waiter starts a new round, so that a leaver which it has given up on cannot take another off the count.
+  std::uint32_t round;
+};
+constinit runtime::Relaxed<Leavers> leavers;
 
 /// Releasing the lock wakes its next holder, which often takes the leaver's processor. Stopped there, the leaver would
 /// not have finished what it began under the lock: Guile stores its pointer into a moved stack only afterwards, and
 /// its mark procedure discards memory by that pointer. The caller holds the lock.
 void wait_for_leavers() {
   using namespace std::chrono_literals;
-  if (leavers == 0) return;
-  // A leaver may be suspended, or in a signal handler that never returns.
+  const Leavers at_first = leavers;
+  if (at_first.count == 0) return;
+  // A leaver may be in a signal handler that never returns.
   const Instant deadline = platform::now() + 100ms;
   // The last sleep is for a leaver that this thread's own waking has interrupted in its last few instructions.
   for (bool is_last = false; !is_last; platform::futex_wait(platform::Futex{0}, 0, 20us))
-    is_last = leavers == 0 || platform::now() >= deadline;
-  leavers = 0;
+    is_last = Leavers(leavers).count == 0 || platform::now() >= deadline;
+  leavers = {0, at_first.round + 1};
 }
 
-void unlock_allocation() {
+void unlock_allocation(bool is_leaver = false) {
   if (!self.has_lock) platform::fatal("this thread does not hold the allocation lock");
+  const std::uint32_t round = Leavers(leavers).round;
+  if (is_leaver) leavers.update([](Leavers now) { return Leavers{now.count + 1, now.round}; });
   allocation_lock.unlock();
+  // This comes first, since a thread may be suspended once it says that it has no lock.
+  if (is_leaver)
+    leavers.update([&](Leavers now) { return Leavers{now.count - (now.round == round ? 1 : 0), now.round}; });
   std::atomic_signal_fence(std::memory_order_seq_cst);
   self.has_lock = false;
 }
@@ -188,17 +200,14 @@ void lock_allocation() {
   allocation_lock.lock();
 }
 
-void leave_allocation_lock() {
-  leavers += 1;
-  unlock_allocation();
-  leavers.update([](unsigned count) { return count - std::min(count, 1U); });  // A waiter may have given up.
-}
+void leave_allocation_lock() { unlock_allocation(true); }
 
 bool holds_allocation_lock() { return self.has_lock; }
 
 void lock_for_fork() {
   self.locked_for_fork = !self.has_lock;
-  if (self.locked_for_fork) lock_allocation();
+  if (!self.locked_for_fork) return;
+  lock_allocation();
   wait_for_leavers();  // The child would wait for them in vain.
 }
 

@@ -84,43 +84,55 @@ static void allocation_lock(void) {
   CHECK(pthread_join(collector, NULL) == 0);
 }
 
-static atomic_int is_halfway, pauses_seen, pauses_halfway;
+static atomic_int is_halfway, pauses_halfway, naps_after_wake;
 static void look_for_halfway(GC_EventType event) {
-  if (event != GC_EVENT_POST_STOP_WORLD) return;
-  pauses_seen += 1;
-  pauses_halfway += is_halfway;
+  if (event == GC_EVENT_POST_STOP_WORLD) pauses_halfway += is_halfway;
+}
+
+enum { kTrapFlag = 0x100 };
+
+/// Steps up to the system call that wakes the lock's next holder, and then gives up the processor.
+static void nap_after_wake(int signal, siginfo_t* info, void* context) {
+  static int was_at_call;
+  (void)signal;
+  if (was_at_call || !is_halfway) ((ucontext_t*)context)->uc_mcontext.gregs[REG_EFL] &= ~kTrapFlag;
+  if (was_at_call) {
+    naps_after_wake += 1;
+    usleep(5000);
+  }
+  was_at_call = !was_at_call && is_halfway && memcmp(info->si_addr, "\x0f\x05", 2) == 0;
 }
 
 static void* go_halfway(void* unused) {
   is_halfway = 1;
-  usleep(1000);  // The collecting thread comes to sleep on the lock.
+  usleep(20000);  // The collecting thread comes to sleep on the lock.
+  __builtin_ia32_writeeflags_u64(__builtin_ia32_readeflags_u64() | kTrapFlag);
   return unused;
 }
 
-static void* collect_often(void* unused) {
-  for (; keep_collecting; usleep(100)) GC_gcollect();
+static void* collect_once_halfway(void* unused) {
+  while (!is_halfway && keep_collecting) usleep(100);
+  GC_gcollect();
   return unused;
 }
 
-// Guile moves a stack under the lock, and mends its pointer just after. On one processor, the thread that the release
-// wakes would run first. An interrupt in the last few instructions can still split the two, so one such pause may pass.
+// Guile moves a stack under the lock, and mends its pointer just after.
 static void finishing_after_the_lock(void) {
-  cpu_set_t all, one;
-  CPU_ZERO(&one);
-  CPU_SET(sched_getcpu(), &one);
-  CHECK(sched_getaffinity(0, sizeof all, &all) == 0 && sched_setaffinity(0, sizeof one, &one) == 0);
-  pthread_t collector;
-  keep_collecting = 1;
+  const struct sigaction stepping = {.sa_sigaction = nap_after_wake, .sa_flags = SA_SIGINFO};
+  CHECK(sigaction(SIGTRAP, &stepping, NULL) == 0);
+  GC_gcollect();
   GC_set_on_collection_event(look_for_halfway);
-  CHECK(pthread_create(&collector, NULL, collect_often, NULL) == 0);
-  for (; pauses_seen < 60; usleep(200)) {
+  for (int round = 0; round < 100 && naps_after_wake < 2; ++round) {
+    const GC_word before = GC_get_gc_no();
+    pthread_t collector;
+    keep_collecting = 1;
+    CHECK(pthread_create(&collector, NULL, collect_once_halfway, NULL) == 0);
     GC_call_with_alloc_lock(go_halfway, NULL);
-    atomic_store_explicit(&is_halfway, 0, memory_order_relaxed);
+    is_halfway = 0;
+    keep_collecting = 0;
+    CHECK(pthread_join(collector, NULL) == 0 && GC_get_gc_no() > before);
   }
-  keep_collecting = 0;
-  CHECK(pthread_join(collector, NULL) == 0 && sched_setaffinity(0, sizeof all, &all) == 0);
-  GC_set_on_collection_event(NULL);
-  CHECK(pauses_halfway <= 1);
+  CHECK(naps_after_wake == 2 && pauses_halfway == 0);
 }
 
 static void forking(void) {
